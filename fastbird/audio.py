@@ -1,0 +1,162 @@
+"""The one reader of users' audio: any common format in, mono float32 blocks at one rate out."""
+
+import os
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+import numpy as np
+import soxr
+
+from fastbird.errors import FastbirdError, UnreadableAudioError
+
+_VENDOR_SUFFIXES = {".wac", ".w4v"}
+AUDIO_SUFFIXES = _VENDOR_SUFFIXES | {
+    *(".wav", ".wave", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".flac"),
+    *(".ogg", ".oga", ".opus", ".mp3", ".m4a", ".mp4", ".aac"),
+}
+# A playlist named .wav would otherwise open other files.
+_CONTAINERS = "wav,w64,aiff,flac,ogg,mp3,mov,aac"
+_BLOCK_SAMPLES = 1 << 18
+_CANCELLED_POWER = 0.01
+
+
+def find_audio(folder: Path) -> list[Path]:
+    """Audio files under `folder`, in a fixed order. Hidden files and `._*` sidecars are not audio."""
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_raise):
+        seen.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(".") and Path(parent, name).resolve() not in seen
+        )
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        found += [path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES]
+    return sorted(found, key=Path.as_posix)
+
+
+def _raise(error: OSError) -> None:
+    raise FastbirdError(f"Cannot list {error.filename}: {error.strerror}.")
+
+
+def name_under(path: Path, root: Path) -> str:
+    """A file's name in tables: relative, with forward slashes, and valid as UTF-8."""
+    return os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")
+
+
+class AudioFile:
+    """Iterate to stream a file. Afterwards `damage` says why only part of it could be read, if so.
+
+    Reading stops at the first damage: what follows could not be given its true time.
+    """
+
+    def __init__(self, path: Path, sample_rate: int, channel: int | None = None) -> None:
+        self.path, self.sample_rate, self.channel = path, sample_rate, channel
+        self.samples_read = 0
+        self.damage: str | None = None
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        if self.path.suffix.lower() in _VENDOR_SUFFIXES:
+            raise UnreadableAudioError("a vendor's format; convert it to WAV with the vendor's tool")
+        try:
+            with self.path.open("rb") as file:
+                for block in self._resampled(file):
+                    self.samples_read += len(block)
+                    yield block
+        except (av.FFmpegError, OSError) as error:
+            raise UnreadableAudioError(f"not readable as audio ({error.strerror})") from error
+        if not self.samples_read:
+            raise UnreadableAudioError("holds no audio")
+
+    def read(self) -> np.ndarray:
+        return np.concatenate(list(self))
+
+    def _resampled(self, file: BinaryIO) -> Iterator[np.ndarray]:
+        # The rate and the channels can change in mid-file.
+        for (rate, _, _), frames in groupby(self._frames(file), _frame_shape):
+            blocks = (self._mono(block) for block in _blocks(frames))
+            if rate == self.sample_rate:
+                yield from blocks
+                continue
+            resampler = soxr.ResampleStream(rate, self.sample_rate, 1, dtype="float32")
+            yield from map(resampler.resample_chunk, blocks)
+            yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+    def _frames(self, file: BinaryIO) -> Iterator[av.AudioFrame]:
+        if not os.fstat(file.fileno()).st_size:
+            return
+        options = {"format_whitelist": _CONTAINERS}
+        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+            if not container.streams.audio or container.streams.audio[0].codec_context is None:
+                return
+            stream = container.streams.audio[0]
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+            stream.codec_context.thread_count = 1
+            problem = None
+            try:
+                for packet in container.demux(stream):
+                    frames = _decode(packet)
+                    # A lone bad MP3 packet is a tag, as between joined files; it holds no time.
+                    if frames is None and container.format.name == "mp3" and _is_tag(packet):
+                        continue
+                    if frames is None:
+                        problem = "damaged or cut short"
+                        break
+                    yield from frames
+            except av.FFmpegError as error:
+                problem = f"damaged or cut short ({error.strerror})"
+            self.damage = problem
+
+    def _mono(self, block: np.ndarray) -> np.ndarray:
+        """[channels, samples] to [samples]."""
+        if not np.isfinite(block).all():
+            raise UnreadableAudioError("holds samples that are NaN or infinite")
+        if self.channel is not None:
+            if self.channel > len(block):
+                raise UnreadableAudioError(f"has no channel {self.channel}, only {len(block)}")
+            return np.ascontiguousarray(block[self.channel - 1])
+        if len(block) == 1:
+            return block[0]
+        mean, powers = block.mean(axis=0), np.square(block).sum(axis=1)
+        # Channels wired in opposite phase would average to silence.
+        cancelled = np.square(mean).sum() < _CANCELLED_POWER * powers.mean()
+        return np.ascontiguousarray(block[powers.argmax()]) if cancelled else mean
+
+
+def _decode(packet: av.Packet) -> list[av.AudioFrame] | None:
+    try:
+        return packet.decode()
+    except av.FFmpegError:
+        return None
+
+
+def _is_tag(packet: av.Packet) -> bool:
+    return bytes(packet).lstrip(b"\0").startswith((b"ID3", b"TAG", b"APETAGEX"))
+
+
+def _frame_shape(frame: av.AudioFrame) -> tuple[int, str, int]:
+    return frame.sample_rate, frame.format.name, frame.layout.nb_channels
+
+
+def _blocks(frames: Iterator[av.AudioFrame]) -> Iterator[np.ndarray]:
+    """Gather small frames in C, and yield float32 [channels, samples]."""
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        queue.write(frame)
+        while (block := queue.read(_BLOCK_SAMPLES)) is not None:
+            yield _to_float(block)
+    if (block := queue.read()) is not None:
+        yield _to_float(block)
+
+
+def _to_float(frame: av.AudioFrame) -> np.ndarray:
+    raw = frame.to_ndarray()
+    if not frame.format.is_planar:
+        raw = raw.reshape(-1, frame.layout.nb_channels).T
+    samples = raw.astype(np.float32, order="C", copy=False)
+    if raw.dtype.kind == "f":
+        return samples
+    full_scale = 2.0 ** (8 * raw.itemsize - 1)
+    return samples / full_scale - (raw.dtype.kind == "u")

@@ -1,0 +1,24 @@
+"""Errors that a user can act on, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FastbirdError(Exception):
+    """A problem with the input or the set-up. The message names the cause and the remedy."""
+
+
+class UnreadableAudioError(FastbirdError):
+    """One audio file cannot be used; commands skip it unless they are strict."""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

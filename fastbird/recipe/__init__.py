@@ -1,0 +1,1 @@
+"""Recipes: everything that defines a training run, apart from paths and devices."""

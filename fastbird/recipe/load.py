@@ -1,0 +1,101 @@
+"""Loading a recipe: its `extends` parents, then overrides, then validation."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fastbird.errors import FastbirdError, did_you_mean
+from fastbird.folders import PathLike
+from fastbird.recipe.schema import Recipe
+
+_BUILTIN = Path(__file__).parent / "builtin"
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def load_recipe(recipe: PathLike | Recipe = "sumix", overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """A built-in recipe by name, a TOML file or a `Recipe`, with overrides such as `{"update.lr": 3e-4}`.
+
+    An entry of a list is addressed by its kind: `waveform.sumix.p`.
+    """
+    if isinstance(recipe, Recipe):
+        values = recipe.model_dump(mode="json")
+    else:
+        values = _resolve(str(recipe), Path(), ())
+    for key, value in (overrides or {}).items():
+        _assign(values, key, value)
+    try:
+        # As JSON, so that strict mode takes lists for tuples.
+        return Recipe.model_validate_json(json.dumps(values, default=str))
+    except ValidationError as error:
+        raise FastbirdError(_explain(error, values)) from None
+
+
+def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested values under the dotted keys that overrides use."""
+    if isinstance(values, list) and values and all(isinstance(entry, dict) for entry in values):
+        values = {entry.get("kind", place): entry for place, entry in enumerate(values)}
+    if not isinstance(values, dict):
+        return {prefix.removesuffix("."): values}
+    return {key: leaf for name, value in values.items() for key, leaf in flatten(value, f"{prefix}{name}.").items()}
+
+
+def _resolve(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    path = (_BUILTIN / f"{name}.toml" if name in builtin_names() else beside / name).resolve()
+    if path in children:
+        raise FastbirdError(f"The recipe {name} extends itself.")
+    if not path.is_file():
+        raise FastbirdError(
+            f"The recipe {name} is neither a file nor built in ({', '.join(builtin_names())})."
+            + did_you_mean(name, builtin_names())
+        )
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise FastbirdError(f"The recipe {name} is not valid TOML in UTF-8: {error}.") from error
+    if "extends" not in values:
+        return values
+    return _merged(_resolve(str(values.pop("extends")), path.parent, (*children, path)), values)
+
+
+def _merged(parent: Any, child: Any) -> Any:
+    """Tables merge unless the child names another kind. Lists and values replace."""
+    if not (isinstance(parent, dict) and isinstance(child, dict)):
+        return child
+    if child.get("kind", parent.get("kind")) != parent.get("kind"):
+        return child
+    return parent | {key: _merged(parent.get(key), value) for key, value in child.items()}
+
+
+def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    *path, last = key.split(".")
+    node: Any = values
+    for name in path:
+        if isinstance(node, list):
+            entries = {entry.get("kind"): entry for entry in node if isinstance(entry, dict)}
+            if name not in entries:
+                raise FastbirdError(f"Cannot set {key}: that list has only {', '.join(map(str, entries))}.")
+            node = entries[name]
+        elif isinstance(node, dict):
+            node = node.setdefault(name, {})
+    if not isinstance(node, dict):
+        raise FastbirdError(f"Cannot set {key}: name one value, as in update.lr or waveform.sumix.p.")
+    node[last] = _merged(node.get(last), value)
+
+
+def _explain(error: ValidationError, values: dict[str, Any]) -> str:
+    first = error.errors()[0]
+    key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    if first["type"] == "extra_forbidden":
+        known = flatten(Recipe().model_dump(mode="json")) | flatten(values)
+        given = next((name for name in known if name == key or name.startswith(f"{key}.")), key)
+        others = [name for name in known if name != given]
+        return f"The recipe has no key {given}.{did_you_mean(given, others)}"
+    found = "" if isinstance(first["input"], dict) else f"; found {first['input']!r}"
+    return f"In the recipe, {key + ': ' if key else ''}{first['msg'].removeprefix('Value error, ')}{found}."

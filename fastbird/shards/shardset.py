@@ -1,0 +1,131 @@
+"""A finished shard set, opened for reading."""
+
+import hashlib
+import io
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from fastbird.errors import FastbirdError, some
+from fastbird.folders import FileName, Manifest, PathLike, Record, inside
+from fastbird.shards.codec import FRAME_SAMPLES, Codec
+
+FOLDS = 5
+ALWAYS_TRAIN = -1
+INDEX = "index.parquet"
+FRAMES = "frames.u32"
+DEFAULT_ROOT = Path("shards")
+
+
+class StoredFile(Record):
+    name: FileName
+    size: int
+    sha256: str
+
+
+class ShardManifest(Manifest):
+    command = "fastbird shard"
+
+    kind: Literal["shard set"] = "shard set"
+    format_version: int = 1
+    codec: Codec
+    sample_rate: int
+    classes: list[str]
+    unvalidated: list[str]  # classes with recordings but none that validates
+    left_out: dict[str, str]  # why, by source file
+    partial: dict[str, str]  # why only part was read, by source file
+    source_digest: str  # of the source's bytes, labels and options
+    tars: list[StoredFile]
+    index: StoredFile
+    frames: StoredFile
+
+
+class ShardSet:
+    """`index` has one row for each recording, in the order of the tars."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.manifest = ShardManifest.read(self.path)
+        self.classes = self.manifest.classes
+        content = inside(self.path, self.manifest.index.name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.manifest.index.sha256:
+            raise FastbirdError(f"{self.path / INDEX} is damaged. Copy or shard the set again.")
+        self.index = pl.read_parquet(io.BytesIO(content))
+        self.tars = [self._whole(tar, number) for number, tar in enumerate(self.manifest.tars)]
+        self._frames_path = self._whole(self.manifest.frames)
+
+    @classmethod
+    def find(cls, data: "PathLike | ShardSet | None") -> "ShardSet":
+        """The given set, or else `shards/train_audio`, or else the only set in `shards/`."""
+        if data is not None:
+            return data if isinstance(data, ShardSet) else cls(data)
+        sets = sorted(path for path in DEFAULT_ROOT.glob("*") if path.is_dir())
+        if DEFAULT_ROOT / "train_audio" in sets:
+            return cls(DEFAULT_ROOT / "train_audio")
+        if len(sets) == 1:
+            return cls(sets[0])
+        if sets:
+            raise FastbirdError(f"There are several shard sets ({some(sets)}). Choose one with --data.")
+        raise FastbirdError("There is no shard set in shards/. Run `fastbird shard --src DIR`, or give --data.")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __len__(self) -> int:
+        return self.index.height
+
+    def __repr__(self) -> str:
+        return f"ShardSet({str(self.path)!r})"
+
+    @cached_property
+    def frame_offsets(self) -> np.ndarray:
+        """Every FLAC frame's offset in its member, then the member's end. Mapped, not loaded."""
+        offsets = np.memmap(self._frames_path, "<u4", "r").view(np.ndarray)
+        if (self.index["first_frame"] + (self.index["samples"] - 1) // FRAME_SAMPLES + 1 >= len(offsets)).any():
+            raise FastbirdError(f"{self._frames_path} does not fit the index. Shard the recordings again.")
+        return offsets
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names the audio, labels and folds, whatever the codec and wherever the set lies."""
+        rows = self.index["audio_hash", "gain", "primary", "secondary", "fold"].rows()
+        return hashlib.sha256(ascii((self.classes, rows)).encode()).hexdigest()
+
+    def damaged(self, recording: int) -> FastbirdError:
+        row = self.index.row(recording, named=True)
+        return FastbirdError(
+            f"{self.tars[row['shard']]} is damaged in the recording {row['file']}. Copy or shard the set again."
+        )
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "path": str(self.path),
+            "recordings": len(self),
+            "hours": self.index["samples"].sum() / self.manifest.sample_rate / 3600,
+            "classes": len(self.classes),
+            "megabytes": sum(tar.size for tar in self.manifest.tars) / 1e6,
+            "duplicates": len(self) - self.index["audio_hash"].n_unique(),
+            "unvalidated": self.manifest.unvalidated,
+            "partial": list(self.manifest.partial),
+            "left_out": list(self.manifest.left_out),
+        }
+
+    def _whole(self, stored: StoredFile, shard: int | None = None) -> Path:
+        path = inside(self.path, stored.name)
+        if (size := path.stat().st_size) != stored.size:
+            lost = self.index.filter(pl.col("shard").eq_missing(shard), pl.col("offset") + pl.col("size") > size)
+            loss = f", and has lost {some(lost['file'], 3)}" if lost.height else ""
+            raise FastbirdError(f"{path} has {size} bytes, not {stored.size}{loss}. Copy or shard the set again.")
+        return path
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stored_file(path: Path) -> StoredFile:
+    return StoredFile(name=path.name, size=path.stat().st_size, sha256=file_sha256(path))
