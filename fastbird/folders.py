@@ -1,5 +1,6 @@
 """Self-describing output folders: one writer at a time, atomic files, and a manifest written last."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -63,6 +64,27 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class StoredFile(Record):
+    name: FileName
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(name=path.name, size=path.stat().st_size, sha256=file_sha256(path))
+
+    def read(self, folder: Path) -> bytes:
+        content = inside(folder, self.name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise FastbirdError(f"{folder / self.name} is damaged. Copy or make the folder again.")
+        return content
+
+
 class Manifest(Record):
     """What a folder is. Subclasses give `kind` and `format_version` their current values as defaults."""
 
@@ -106,19 +128,24 @@ class Manifest(Record):
         if (folder / MANIFEST).exists():
             yield cls.read(folder)
             return
+        is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         marker = folder / cls._marker()
         if not marker.exists() and any(path.name != _LOCK for path in folder.iterdir()):
-            raise FastbirdError(f"{folder} already holds other files. Choose a new or empty folder for --out.")
+            raise FastbirdError(
+                f"{folder} already holds other files. Choose a new or empty folder for --out."
+            )
         with locked(folder / _LOCK, folder):
             marker.touch()
             try:
                 yield cls.read(folder) if (folder / MANIFEST).exists() else None
             finally:
-                if (folder / MANIFEST).exists():
+                untouched = {path.name for path in folder.iterdir()} <= {_LOCK, marker.name}
+                if untouched or (folder / MANIFEST).exists():
                     marker.unlink()
-        if not marker.exists():
-            (folder / _LOCK).unlink(missing_ok=True)
+                    (folder / _LOCK).unlink(missing_ok=True)
+                if untouched and is_new:
+                    folder.rmdir()
 
     @classmethod
     def _marker(cls) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -111,3 +111,17 @@ class FileMatcher:
         if len(best) > 1:
             raise FastbirdError(f"{written!r} could be any of {some(best)}. Give its folder in the table.")
         return best[0] if best else None
+
+
+def refuse_shared_matches(matches: Mapping[str, str | None], source: str) -> None:
+    """`siteA/1.wav` and `siteB/1.wav` both fit a bare `1.wav`, and cannot both mean it."""
+    claimed: dict[str, tuple[str, list[str]]] = {}
+    for written, file in matches.items():
+        if file is not None:
+            folders = re.split(r"[/\\]", written.casefold())[-2::-1]
+            rival, theirs = claimed.setdefault(file, (written, folders))
+            if any(ours != other for ours, other in zip(folders, theirs, strict=False)):
+                raise FastbirdError(
+                    f"{rival} and {written} in {source} could both mean {file}. "
+                    "Run on the folder above it, or remove the rows of other folders."
+                )

@@ -6,6 +6,8 @@ import numpy as np
 
 _PADDING_ROWS = 5
 
+ByClass = dict[str, list[float | None]]
+
 
 def _at_least(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """How many of the sorted `values` reach each level."""
@@ -42,7 +44,11 @@ def lrap(truth: np.ndarray, scores: np.ndarray) -> float:
 def top1(truth: np.ndarray, scores: np.ndarray) -> float | None:
     """The share of labelled rows whose best class is one of their labels."""
     labelled = truth.any(axis=1)
-    return float(truth[np.arange(len(truth)), scores.argmax(axis=1)][labelled].mean()) if labelled.any() else None
+    return (
+        float(truth[np.arange(len(truth)), scores.argmax(axis=1)][labelled].mean())
+        if labelled.any()
+        else None
+    )
 
 
 def row_f1(truth: np.ndarray, detected: np.ndarray) -> float:
@@ -51,7 +57,7 @@ def row_f1(truth: np.ndarray, detected: np.ndarray) -> float:
     return float(np.where(sizes == 0, 1, 2 * (truth & detected).sum(axis=1) / np.maximum(sizes, 1)).mean())
 
 
-def by_class(truth: np.ndarray, scores: np.ndarray) -> dict[str, list[float | None]]:
+def by_class(truth: np.ndarray, scores: np.ndarray) -> ByClass:
     columns = [(truth[:, at].copy(), scores[:, at].copy()) for at in range(truth.shape[1])]
     ones = np.ones(_PADDING_ROWS, bool)
     return {
@@ -63,9 +69,11 @@ def by_class(truth: np.ndarray, scores: np.ndarray) -> dict[str, list[float | No
     }
 
 
-def summary(truth: np.ndarray, scores: np.ndarray, threshold: float = 0.5) -> dict[str, float | None]:
+def summary(
+    truth: np.ndarray, scores: np.ndarray, threshold: float = 0.5, classes: ByClass | None = None
+) -> dict[str, float | None]:
     """Every metric. Means skip the classes for which a metric is undefined."""
-    classes = by_class(truth, scores)
+    classes = classes or by_class(truth, scores)
     return {
         "roc_auc": _mean(classes["roc_auc"]),
         "cmap": _mean(classes["average_precision"]),

@@ -21,7 +21,9 @@ def scores_frame(
     if not np.isfinite(probabilities).all():
         file, start, _ = rows[int(np.isfinite(probabilities).all(axis=1).argmin())]
         raise FastbirdError(f"The model's score for {file} at {start:g} s is not a number.")
-    keys = pl.DataFrame(rows, schema={"file": pl.String, "start": pl.Float64, "end": pl.Float64}, orient="row")
+    keys = pl.DataFrame(
+        rows, schema={"file": pl.String, "start": pl.Float64, "end": pl.Float64}, orient="row"
+    )
     return keys.hstack(pl.from_numpy(probabilities.astype(np.float32), schema=list(classes), orient="row"))
 
 
@@ -34,7 +36,11 @@ def read_scores(path: Path) -> pl.DataFrame:
     table = read_table(path, KEY_COLUMNS)
     file, start, end = (table.text(name).name for name in KEY_COLUMNS)
     classes = [name for name in table.columns if name not in (file, start, end)]
-    keys = table.text(file).alias("file"), table.numbers(start).alias("start"), table.numbers(end).alias("end")
+    keys = (
+        table.text(file).alias("file"),
+        table.numbers(start).alias("start"),
+        table.numbers(end).alias("end"),
+    )
     return checked_scores(pl.DataFrame([*keys, *map(table.numbers, classes)]), str(path))
 
 
@@ -86,7 +92,11 @@ def _holds_scores(path: Path) -> bool:
     """Whether `predict` could have written this file. A table of labels has text or whole numbers."""
     try:
         with path.open("rb") as file:
-            head = pl.read_csv(file, n_rows=100) if path.suffix.lower() == ".csv" else pl.read_parquet(file, n_rows=1)
+            head = (
+                pl.read_csv(file, n_rows=100)
+                if path.suffix.lower() == ".csv"
+                else pl.read_parquet(file, n_rows=1)
+            )
     except (pl.exceptions.PolarsError, OSError):
         return False
     values = head.dtypes[len(KEY_COLUMNS) :]

@@ -85,7 +85,9 @@ def read_table(path: Path, known_columns: Collection[str]) -> Table:
     """Read CSV or TSV. Its header is the line that holds most of `known_columns`; a title may come first."""
     if not path.is_file():
         raise FastbirdError(f"{path} is not a file.")
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    decoded = charset_normalizer.from_path(
+        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
     if decoded is None:
         raise FastbirdError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
     text = io.StringIO(str(decoded), newline=None).read()
@@ -102,7 +104,9 @@ def read_table(path: Path, known_columns: Collection[str]) -> Table:
         names = [re.sub(_ESCAPED_FORMULA, r"\1", normal(name.strip())) for name in next(reader)]
         rows = [(header_at + reader.line_num, row) for row in reader]
     except csv.Error as error:
-        raise FastbirdError(f"{path}, line {header_at + reader.line_num}: {error}. Check its quotes.") from error
+        raise FastbirdError(
+            f"{path}, line {header_at + reader.line_num}: {error}. Check its quotes."
+        ) from error
     return _tidy(str(path), names, rows)
 
 

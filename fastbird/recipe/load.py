@@ -43,7 +43,11 @@ def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
         values = {entry.get("kind", place): entry for place, entry in enumerate(values)}
     if not isinstance(values, dict):
         return {prefix.removesuffix("."): values}
-    return {key: leaf for name, value in values.items() for key, leaf in flatten(value, f"{prefix}{name}.").items()}
+    return {
+        key: leaf
+        for name, value in values.items()
+        for key, leaf in flatten(value, f"{prefix}{name}.").items()
+    }
 
 
 def _resolve(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:

@@ -39,10 +39,13 @@ def build_catalog(src: Path, metadata: Path | None, classes: Path | None) -> Cat
     if reserved := set(names) & set(KEY_COLUMNS):
         raise FastbirdError(f"A class cannot be named {some(sorted(reserved))}: scores tables use that name.")
     known = recordings.filter(pl.col("primary").is_in(names))
-    left_out |= {file: "its label is not a class" for file in recordings.join(known, "file", "anti")["file"]}
+    left_out |= dict.fromkeys(recordings.join(known, "file", "anti")["file"], "its label is not a class")
     if unknown := sorted({label for listed in known["secondary"] for label in listed} - set(names)):
         log.warning("Ignoring %d secondary labels that are not classes: %s", len(unknown), some(unknown))
-    secondary = [sorted(set(listed) & set(names) - {primary}) for primary, listed in known["primary", "secondary"].rows()]
+    secondary = [
+        sorted(set(listed) & set(names) - {primary})
+        for primary, listed in known["primary", "secondary"].rows()
+    ]
     known = known.with_columns(pl.Series("secondary", secondary, dtype=pl.List(pl.String)))
     return Catalog(known.sort("file"), paths, names, left_out)
 
@@ -83,9 +86,12 @@ def _from_metadata(path: Path, files: Iterable[str]) -> tuple[pl.DataFrame, dict
     if labels.is_timed(table):
         raise FastbirdError(f"{path} has times. --metadata takes a table with one row for each recording.")
     rows, matcher = labels.metadata(table), labels.FileMatcher(files)
-    matched = pl.Series("file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String)
+    matched = pl.Series(
+        "file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String
+    )
     if matched.is_null().all():
         raise FastbirdError(f"No row of {path} names one of the audio files. Check --src and --metadata.")
+    labels.refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))
     if missing := rows["file"].filter(matched.is_null()).to_list():
         log.warning("%d rows of %s have no audio: %s", len(missing), path.name, some(missing))
     rows = rows.with_columns(matched).drop_nulls("file")
@@ -96,4 +102,6 @@ def _from_metadata(path: Path, files: Iterable[str]) -> tuple[pl.DataFrame, dict
         pl.concat_list("primary", "secondary").explode().alias("secondary"),
     )
     listed = set(recordings["file"])
-    return recordings.select(rows.columns), {file: f"no row in {path.name}" for file in files if file not in listed}
+    return recordings.select(rows.columns), {
+        file: f"no row in {path.name}" for file in files if file not in listed
+    }

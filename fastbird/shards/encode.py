@@ -70,7 +70,11 @@ def _flac_frames(pcm: np.ndarray, sample_rate: int) -> list[bytes]:
     encoder.sample_rate, encoder.layout, encoder.format = sample_rate, "mono", "s16"
     # Level 5 keeps the predictor's order at 8 or less, which the GPU decoder relies on.
     # With 12-bit coefficients its sums fit 32 bits, which decodes faster at the same size.
-    encoder.options = {"frame_size": str(FRAME_SAMPLES), "compression_level": "5", "lpc_coeff_precision": "12"}
+    encoder.options = {
+        "frame_size": str(FRAME_SAMPLES),
+        "compression_level": "5",
+        "lpc_coeff_precision": "12",
+    }
     frames: list[bytes] = []
     for start in range(0, len(pcm), _ENCODER_BLOCK):
         block = av.AudioFrame.from_ndarray(pcm[None, start : start + _ENCODER_BLOCK], "s16", "mono")

@@ -17,7 +17,9 @@ def with_folds(recordings: pl.DataFrame) -> pl.DataFrame:
     return (
         recordings.with_columns(pl.Series("group", groups, pl.Int32), pl.Series("fold", folds, pl.Int8))
         .with_columns(confined=confined)
-        .with_columns(fold=pl.when(pl.col("confined").any().over("audio_hash")).then(ALWAYS_TRAIN).otherwise("fold"))
+        .with_columns(
+            fold=pl.when(pl.col("confined").any().over("audio_hash")).then(ALWAYS_TRAIN).otherwise("fold")
+        )
         .drop("confined")
     )
 

@@ -1,7 +1,6 @@
 """A finished shard set, opened for reading."""
 
 import hashlib
-import io
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from fastbird.errors import FastbirdError, some
-from fastbird.folders import FileName, Manifest, PathLike, Record, inside
+from fastbird.folders import Manifest, PathLike, StoredFile, inside
 from fastbird.shards.codec import FRAME_SAMPLES, Codec
 
 FOLDS = 5
@@ -18,12 +17,6 @@ ALWAYS_TRAIN = -1
 INDEX = "index.parquet"
 FRAMES = "frames.u32"
 DEFAULT_ROOT = Path("shards")
-
-
-class StoredFile(Record):
-    name: FileName
-    size: int
-    sha256: str
 
 
 class ShardManifest(Manifest):
@@ -50,10 +43,7 @@ class ShardSet:
         self.path = Path(path)
         self.manifest = ShardManifest.read(self.path)
         self.classes = self.manifest.classes
-        content = inside(self.path, self.manifest.index.name).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.manifest.index.sha256:
-            raise FastbirdError(f"{self.path / INDEX} is damaged. Copy or shard the set again.")
-        self.index = pl.read_parquet(io.BytesIO(content))
+        self.index = pl.read_parquet(self.manifest.index.read(self.path))
         self.tars = [self._whole(tar, number) for number, tar in enumerate(self.manifest.tars)]
         self._frames_path = self._whole(self.manifest.frames)
 
@@ -69,7 +59,9 @@ class ShardSet:
             return cls(sets[0])
         if sets:
             raise FastbirdError(f"There are several shard sets ({some(sets)}). Choose one with --data.")
-        raise FastbirdError("There is no shard set in shards/. Run `fastbird shard --src DIR`, or give --data.")
+        raise FastbirdError(
+            "There is no shard set in shards/. Run `fastbird shard --src DIR`, or give --data."
+        )
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -84,7 +76,9 @@ class ShardSet:
     def frame_offsets(self) -> np.ndarray:
         """Every FLAC frame's offset in its member, then the member's end. Mapped, not loaded."""
         offsets = np.memmap(self._frames_path, "<u4", "r").view(np.ndarray)
-        if (self.index["first_frame"] + (self.index["samples"] - 1) // FRAME_SAMPLES + 1 >= len(offsets)).any():
+        if (
+            self.index["first_frame"] + (self.index["samples"] - 1) // FRAME_SAMPLES + 1 >= len(offsets)
+        ).any():
             raise FastbirdError(f"{self._frames_path} does not fit the index. Shard the recordings again.")
         return offsets
 
@@ -116,16 +110,11 @@ class ShardSet:
     def _whole(self, stored: StoredFile, shard: int | None = None) -> Path:
         path = inside(self.path, stored.name)
         if (size := path.stat().st_size) != stored.size:
-            lost = self.index.filter(pl.col("shard").eq_missing(shard), pl.col("offset") + pl.col("size") > size)
+            lost = self.index.filter(
+                pl.col("shard").eq_missing(shard), pl.col("offset") + pl.col("size") > size
+            )
             loss = f", and has lost {some(lost['file'], 3)}" if lost.height else ""
-            raise FastbirdError(f"{path} has {size} bytes, not {stored.size}{loss}. Copy or shard the set again.")
+            raise FastbirdError(
+                f"{path} has {size} bytes, not {stored.size}{loss}. Copy or shard the set again."
+            )
         return path
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def stored_file(path: Path) -> StoredFile:
-    return StoredFile(name=path.name, size=path.stat().st_size, sha256=file_sha256(path))

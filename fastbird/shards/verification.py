@@ -7,8 +7,8 @@ import polars as pl
 from tqdm import tqdm
 
 from fastbird.errors import FastbirdError, some
-from fastbird.folders import PathLike
-from fastbird.shards.shardset import ShardSet, StoredFile, file_sha256
+from fastbird.folders import PathLike, StoredFile, file_sha256
+from fastbird.shards.shardset import ShardSet
 
 
 def verify(shards: PathLike) -> ShardSet:

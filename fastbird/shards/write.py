@@ -14,7 +14,7 @@ import polars as pl
 from tqdm import tqdm
 
 from fastbird.errors import FastbirdError, UnreadableAudioError
-from fastbird.folders import PathLike, atomic
+from fastbird.folders import PathLike, StoredFile, atomic, file_sha256
 from fastbird.shards.catalog import Catalog, build_catalog
 from fastbird.shards.codec import Codec
 from fastbird.shards.encode import Encoded, encode_file
@@ -26,8 +26,6 @@ from fastbird.shards.shardset import (
     INDEX,
     ShardManifest,
     ShardSet,
-    file_sha256,
-    stored_file,
 )
 from fastbird.shards.tars import TarWriter
 
@@ -111,17 +109,27 @@ def _encode_all(
 
 
 def _write(
-    catalog: Catalog, folder: Path, codec: Codec, sample_rate: int, digest: str, strict: bool, workers: int | None
+    catalog: Catalog,
+    folder: Path,
+    codec: Codec,
+    sample_rate: int,
+    digest: str,
+    strict: bool,
+    workers: int | None,
 ) -> None:
     for stale in folder.glob("shard-[0-9][0-9][0-9][0-9][0-9].tar"):
         stale.unlink()
     # Shuffled by name, so that tools which stream the tars see mixed species.
-    rows = sorted(catalog.recordings.to_dicts(), key=lambda row: hashlib.sha256(row["file"].encode()).digest())
+    rows = sorted(
+        catalog.recordings.to_dicts(), key=lambda row: hashlib.sha256(row["file"].encode()).digest()
+    )
     results = _encode_all([catalog.paths[row["file"]] for row in rows], sample_rate, codec, workers)
     stored: list[dict[str, Any]] = []
     left_out, partial = dict(catalog.left_out), {}
     with closing(TarWriter(folder)) as tars, atomic(folder / FRAMES) as scratch, scratch.open("wb") as frames:
-        for row, audio in zip(rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True):
+        for row, audio in zip(
+            rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True
+        ):
             if isinstance(audio, UnreadableAudioError):
                 left_out[row["file"]] = str(audio)
                 _report(row["file"], str(audio), strict)
@@ -134,7 +142,11 @@ def _write(
             sidecar = json.dumps(row | facts | {"sample_rate": sample_rate}).encode()
             tar, offset = tars.add(key, {codec: audio.content, "json": sidecar})
             place = {"key": key, "shard": tar, "offset": offset, "size": len(audio.content)}
-            stored.append(facts | place | {"file": row["file"], "first_frame": frames.tell() // 4, "sha256": audio.checksum})
+            stored.append(
+                facts
+                | place
+                | {"file": row["file"], "first_frame": frames.tell() // 4, "sha256": audio.checksum}
+            )
             frames.write(audio.frame_offsets.astype("<u4").tobytes())
     if not stored:
         raise FastbirdError("None of the recordings could be read.")
@@ -144,7 +156,7 @@ def _write(
         index.rechunk().write_parquet(scratch)
     validated = set(index.filter(pl.col("fold") != ALWAYS_TRAIN)["primary"])
     with ThreadPoolExecutor() as threads:
-        stored_tars = list(threads.map(stored_file, tars.paths))
+        stored_tars = list(threads.map(StoredFile.of, tars.paths))
     ShardManifest(
         codec=codec,
         sample_rate=sample_rate,
@@ -154,6 +166,6 @@ def _write(
         partial=partial,
         source_digest=digest,
         tars=stored_tars,
-        index=stored_file(folder / INDEX),
-        frames=stored_file(folder / FRAMES),
+        index=StoredFile.of(folder / INDEX),
+        frames=StoredFile.of(folder / FRAMES),
     ).write(folder)

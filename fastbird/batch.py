@@ -1,0 +1,22 @@
+"""What flows through a training step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    inputs: Tensor  # [B, samples] before the front end, [B, mels, frames] after it
+    targets: Tensor  # [B, C], from 0 to 1
+    weights: Tensor  # [B, C]; 0 where a class is unchecked
+    domain: Tensor  # [B] int64; rows mix only within their domain
+    mixable: Tensor  # [B] bool
+
+    def split(self, parts: int) -> list["Batch"]:
+        """Equal parts that take the rows in turn, so that each holds every domain."""
+        return [Batch(*(tensor[part::parts].contiguous() for tensor in self)) for part in range(parts)]
+
+
+# A transform has no loop over rows and reads nothing back to the host.
+Transform = Callable[[Batch], Batch]

@@ -1,0 +1,1 @@
+"""From trained runs to models that run without torch."""

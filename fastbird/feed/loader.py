@@ -1,0 +1,108 @@
+"""The feed: crops in, batches on the device out, prepared ahead on a thread and a side stream."""
+
+import importlib.util
+import logging
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastbird import host
+from fastbird.batch import Batch
+from fastbird.errors import FastbirdError
+from fastbird.feed.decoders import Decoder, decode_flac, read_wav, upload
+from fastbird.feed.plan import Crops
+from fastbird.feed.reader import CropReader
+from fastbird.feed.targets import Targets
+from fastbird.shards.codec import FULL_SCALE
+from fastbird.shards.shardset import ShardSet
+from fastbird.windows import fill_out
+
+log = logging.getLogger(__name__)
+
+LOADERS = ("triton", "cpu")
+_COPY_THREADS = 3  # with the prefetching thread, 4 on the host
+_BATCHES_AHEAD = 2
+
+
+def choose_loader(requested: str, device: torch.device, codec: str) -> str:
+    has_triton = importlib.util.find_spec("triton") is not None
+    if requested == "auto":
+        return "triton" if device.type == "cuda" and codec == "flac" and has_triton else "cpu"
+    if requested not in LOADERS:
+        raise FastbirdError(f"--loader must be auto, {' or '.join(LOADERS)}, not {requested!r}.")
+    if requested == "triton" and not (device.type == "cuda" and codec == "flac" and has_triton):
+        raise FastbirdError("--loader triton needs a CUDA device, Triton and FLAC shards. Use --loader cpu.")
+    return requested
+
+
+class Feed:
+    def __init__(
+        self, data: ShardSet, targets: Targets, device: torch.device, loader: str, threads: int | None = None
+    ) -> None:
+        self.device, self.loader = device, loader
+        only_copies = loader == "triton" or data.manifest.codec == "wav"
+        self.threads = threads or (min(_COPY_THREADS, host.cores()) if only_copies else host.cores())
+        self._reader = CropReader(data, self.threads)
+        self._decode = _decoder(loader, self._reader, device)
+        self._targets = targets
+        self._scales = (1 / (FULL_SCALE * data.index["gain"].to_numpy())).astype(np.float32)
+        self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def load(self, crops: Crops) -> Batch:
+        """One batch, on the current thread and stream."""
+        targets, weights = self._targets(crops)
+        return Batch(
+            self._waveforms(crops),
+            upload(targets, self.device),
+            upload(weights, self.device),
+            domain=torch.zeros(len(targets), dtype=torch.int64, device=self.device),
+            mixable=torch.ones(len(targets), dtype=torch.bool, device=self.device),
+        )
+
+    def batches(self, plan: Iterable[Crops]) -> Generator[Batch, None, None]:
+        """Close this generator if you leave it early."""
+        if self._stream is None:
+            yield from host.prefetched(map(self.load, plan), _BATCHES_AHEAD)
+            return
+        with closing(host.prefetched(map(self._load_aside, plan), _BATCHES_AHEAD)) as loaded:
+            for batch, ready in loaded:
+                consumer = torch.cuda.current_stream(self.device)
+                consumer.wait_event(ready)
+                for tensor in batch:
+                    tensor.record_stream(consumer)
+                yield batch
+
+    def _load_aside(self, crops: Crops) -> tuple[Batch, torch.cuda.Event]:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            return self.load(crops), torch.cuda.current_stream().record_event()
+
+    def _waveforms(self, crops: Crops) -> Tensor:
+        """[B, window] float32 at the source's level, with short crops repeated as `fill_out` does."""
+        pcm = self._decode(crops)
+        short = np.flatnonzero(crops.length < crops.window)
+        scales = self._scales[crops.recording, None]
+        if self.device.type == "cpu":
+            # NumPy converts and scales in one pass, and leaves torch's threads to the training step.
+            rows, waveforms = pcm.numpy(), np.empty(pcm.shape, np.float32)
+            for row in short:
+                rows[row] = fill_out(rows[row, : crops.length[row]], crops.window)
+            return torch.from_numpy(np.multiply(rows, scales, out=waveforms))
+        if len(short):
+            which, lengths = upload(short, self.device), upload(crops.length[short, None], self.device)
+            pcm[which] = pcm[which[:, None], torch.arange(crops.window, device=self.device) % lengths]
+        return pcm * upload(scales, self.device)
+
+
+def _decoder(loader: str, reader: CropReader, device: torch.device) -> Decoder:
+    if loader == "triton":
+        from fastbird.feed.triton_decoder import TritonDecoder
+
+        return TritonDecoder(reader, device)
+    return partial(read_wav if reader.data.manifest.codec == "wav" else decode_flac, reader, device)

@@ -1,0 +1,1 @@
+"""Running an exported model over audio files, without torch."""

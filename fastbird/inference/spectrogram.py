@@ -1,0 +1,21 @@
+"""Applying a trained front end's window and filter bank, which a model stores as data."""
+
+import numpy as np
+import scipy.fft
+import scipy.sparse
+from numpy.lib.stride_tricks import sliding_window_view
+
+
+class MelPower:
+    """SciPy's FFT with a sparse filter bank is several times as fast as the same thing in the graph."""
+
+    def __init__(self, window: np.ndarray, filters: np.ndarray, hop: int) -> None:
+        """`window` is [n_fft], and `filters` is [mels, n_fft / 2 + 1]."""
+        self._window, self._filters, self._hop = window, scipy.sparse.csr_array(filters), hop
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:  # [samples] to [1, mels, frames]
+        padded = np.pad(samples, len(self._window) // 2, mode="reflect")
+        frames = sliding_window_view(padded, len(self._window))[:: self._hop] * self._window
+        parts = scipy.fft.rfft(frames, overwrite_x=True).view(np.float32)  # real and imaginary, in turn
+        np.square(parts, out=parts)
+        return (self._filters @ (parts[:, 0::2] + parts[:, 1::2]).T)[None]

@@ -1,0 +1,1 @@
+"""The front end, the backbones and the heads."""

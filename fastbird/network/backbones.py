@@ -1,0 +1,107 @@
+"""Image backbones, taking one channel, with their ImageNet weights."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import timm
+import torchvision
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fastbird.errors import FastbirdError, did_you_mean
+from fastbird.recipe.schema import NetworkSpec
+
+log = logging.getLogger(__name__)
+
+_TIMM_ALIASES = {"rexnet150": "rexnet_150"}
+
+
+class Backbone(nn.Module):
+    """`forward` takes [B, 1, mels, frames] to a feature map, and `pool` takes that to [B, width]."""
+
+    width: int
+
+    def pool(self, features: Tensor) -> Tensor:
+        return features.mean(dim=(2, 3))
+
+
+class TimmBackbone(Backbone):
+    def __init__(self, name: str, drop_path: float, pretrained: bool, weights: Path | None) -> None:
+        super().__init__()
+        options: dict[str, Any] = {"in_chans": 1, "num_classes": 0, "pretrained": pretrained}
+        if weights:
+            options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
+        try:
+            self.model = timm.create_model(name, drop_path_rate=drop_path, **options)
+        except TypeError:
+            self.model = timm.create_model(name, **options)
+            if drop_path:
+                log.warning("%s has no drop path; network.drop_path is ignored", name)
+        self.width = getattr(self.model, "head_hidden_size", None) or self.model.num_features
+        config = self.model.pretrained_cfg
+        self._fixed_size = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._fixed_size:  # as most transformers need
+            images = functional.interpolate(images, self._fixed_size, mode="bilinear")
+        return self.model.forward_features(images)
+
+    def pool(self, features: Tensor) -> Tensor:
+        return self.model.forward_head(features, pre_logits=True)
+
+
+class TorchvisionEfficientNetB2(Backbone):
+    def __init__(self, drop_path: float, pretrained: bool, weights: Path | None) -> None:
+        super().__init__()
+        published = "IMAGENET1K_V1" if pretrained and not weights else None
+        model = torchvision.models.efficientnet_b2(weights=published, stochastic_depth_prob=drop_path)
+        if weights:
+            model.load_state_dict(timm.models.load_state_dict(str(weights)))
+        stem = model.features[0][0]
+        stem.in_channels, stem.weight = 1, nn.Parameter(timm.models.adapt_input_conv(1, stem.weight.detach()))
+        self.features, self.width = model.features, model.classifier[-1].in_features
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.features(images)
+
+
+def timm_name(arch: str) -> str | None:
+    """timm's name for `arch`, or None where it means torchvision's network."""
+    if arch == "efficientnet_b2":
+        return None
+    name = arch.removeprefix("timm/")
+    name = _TIMM_ALIASES.get(name, name)
+    # A source prefix would let a stranger's run name a repository or a folder to load.
+    if ":" in name or "/" in name or not timm.is_model(name):
+        raise FastbirdError(f"There is no network named {arch}.{did_you_mean(name, timm.list_models())}")
+    if "." in name and name not in timm.list_pretrained():
+        raise FastbirdError(f"timm has no weights named {name}.{did_you_mean(name, timm.list_pretrained())}")
+    return name
+
+
+def build_backbone(spec: NetworkSpec, pretrained: bool, weights: Path | None = None) -> Backbone:
+    name = timm_name(spec.arch)
+    with _explaining_weights(spec.arch, pretrained, weights):
+        if name is None:
+            return TorchvisionEfficientNetB2(spec.drop_path, pretrained, weights)
+        return TimmBackbone(name, spec.drop_path, pretrained, weights)
+
+
+@contextmanager
+def _explaining_weights(arch: str, pretrained: bool, weights: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # hubs, HTTP clients and file formats share no base class
+        if weights:
+            raise FastbirdError(
+                f"{weights} does not hold weights for {arch} ({type(error).__name__})."
+            ) from error
+        if pretrained:
+            raise FastbirdError(
+                f"Cannot get ImageNet weights for {arch} ({type(error).__name__}). Give a local copy with "
+                "--weights FILE, or start from random weights with --no-pretrained."
+            ) from error
+        raise

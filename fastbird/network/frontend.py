@@ -1,0 +1,47 @@
+"""Waveforms to normalised log-mel spectrograms. This is the only definition of them."""
+
+import torch
+from torch import Tensor, nn
+from torchaudio.transforms import MelSpectrogram
+
+from fastbird.recipe.schema import FrontendSpec
+
+_POWER_FLOOR = 1e-10
+_MIN_DEVIATION_DB = 1e-3
+
+
+class LogScale(nn.Module):
+    """Mel power to dB, floored below each clip's maximum, then to mean 0 and deviation 1 in each clip."""
+
+    def __init__(self, top_db: float) -> None:
+        super().__init__()
+        self.top_db = top_db
+
+    def forward(self, power: Tensor) -> Tensor:  # [B, mels, frames]
+        decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
+        # Relative to the maximum, silence is exactly 0 in every runtime.
+        decibels = (decibels - decibels.amax(dim=(1, 2), keepdim=True)).clamp(min=-self.top_db)
+        centred = decibels - decibels.mean(dim=(1, 2), keepdim=True)
+        deviation = centred.square().mean(dim=(1, 2), keepdim=True).sqrt()
+        return centred / deviation.clamp(min=_MIN_DEVIATION_DB)
+
+
+class Frontend(nn.Module):
+    """Call it outside autocast: mel power overflows in fp16."""
+
+    def __init__(self, spec: FrontendSpec) -> None:
+        super().__init__()
+        self.mel = MelSpectrogram(
+            spec.sample_rate,
+            spec.n_fft,
+            hop_length=spec.hop,
+            f_min=spec.f_min,
+            f_max=spec.f_max,
+            n_mels=spec.n_mels,
+        )
+        self.scale = LogScale(spec.top_db)
+
+    def forward(self, waveforms: Tensor) -> Tensor:  # [B, samples] to [B, mels, frames]
+        # The STFT is many times the size of the mel. In parts it stays in a CPU's cache, or a small GPU's memory.
+        parts = waveforms.split(128 if waveforms.is_cuda else 2)
+        return torch.cat([self.scale(self.mel(part)) for part in parts])

@@ -1,0 +1,162 @@
+"""`train`: start, resume or finish a run."""
+
+import logging
+import math
+import time
+from collections.abc import Generator
+from contextlib import ExitStack, closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from fastbird.errors import FastbirdError, some
+from fastbird.feed.loader import Feed
+from fastbird.folders import PathLike, atomic, write_bytes
+from fastbird.training import run
+from fastbird.training.build import build_feed, build_step
+from fastbird.training.checkpoint import CHECKPOINT, Checkpoint, Saver, load_checkpoint
+from fastbird.training.interrupts import deferred_interrupts
+from fastbird.training.job import Job, Options
+from fastbird.training.journal import Journal, Tally
+from fastbird.training.run import Identity, Run, RunManifest
+from fastbird.training.step import Step
+from fastbird.training.validation import Validation
+from fastbird.training.world import World, joined_world
+
+log = logging.getLogger(__name__)
+
+_GPU_STEPS_BETWEEN_LOGS = 20
+
+
+def train(data: PathLike | None = None, *, out: PathLike | None = None, **options: Any) -> Run | None:
+    """Train on a shard set. `options` are the fields of `fastbird.training.job.Options`.
+
+    The same call resumes an unfinished run, and returns a finished one untouched. Under `torchrun`, only
+    rank 0 returns the run; the others return None.
+    """
+    job = Job(data, Options(**options))
+    identity = Identity.of(job)
+    folder = identity.default_folder() if out is None else Path(out)
+    with (
+        joined_world(job.options.device) as world,
+        RunManifest.claim(folder) if world.leads else nullcontext() as finished,
+    ):
+        if finished := world.from_leader(finished):
+            identity.require_same(finished.identity, folder)
+            log.info("%s is finished already", folder)
+        else:
+            _complete(job, world, identity, folder)
+    return Run(folder) if world.leads else None
+
+
+def _complete(job: Job, world: World, identity: Identity, folder: Path) -> None:
+    checkpoint, micro_batch = None, job.options.micro_batch
+    if world.leads and (folder / CHECKPOINT).exists():
+        setup = RunManifest.read(folder, run.SETUP)
+        identity.require_same(setup.identity, folder)
+        checkpoint = load_checkpoint(folder)
+        micro_batch = micro_batch or setup.micro_batch
+    checkpoint, micro_batch = world.from_leader((checkpoint, micro_batch))
+
+    with closing(build_feed(job, world)) as feed:
+        step = build_step(job, world, job.recipe.network.pretrained and not checkpoint, micro_batch)
+        if checkpoint:
+            step.update.load_state_dict(checkpoint["update"])
+        manifest = RunManifest.starting(job, identity, folder, step.micro_batch)
+        if world.leads:
+            manifest.write(folder, run.SETUP)
+            write_bytes(folder / run.RECIPE, job.recipe.to_toml().encode())
+            _announce(job, step, feed, folder, checkpoint)
+        validation = Validation(job, world, feed, step.update.average, step.micro_batch)
+        last_epoch = _fit(job, step, feed, validation, folder, checkpoint)
+        out_of_fold = validation.scores()
+
+    if world.leads:
+        weights = step.update.network.unpadded(step.update.average.state_dict())
+        write_bytes(folder / run.WEIGHTS, safetensors.torch.save(weights))
+        hashes = job.data.index["audio_hash"].gather(job.plan.recordings).unique().sort()
+        write_bytes(folder / run.LEARNT, "\n".join([*hashes, ""]).encode())
+        with atomic(folder / run.OUT_OF_FOLD) as scratch:
+            out_of_fold.write_parquet(scratch)
+        manifest.model_copy(update={"metrics": last_epoch}).write(folder)
+        (folder / run.SETUP).unlink()
+
+
+def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
+    log.info(
+        f"Resuming {folder} after step {checkpoint['steps_done']}" if checkpoint else f"Starting {folder}"
+    )
+    log.info(
+        "%d recordings train and %d validate; %d steps of %d rows in micro-batches of %d; %s, %s, %s loader",
+        *(len(job.plan.recordings), len(job.validation), job.steps, job.recipe.batch_size, step.micro_batch),
+        *(
+            step.world.device,
+            str(step.world.half_precision or torch.float32).removeprefix("torch."),
+            feed.loader,
+        ),
+    )
+    if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
+        log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))
+
+
+def _fit(
+    job: Job, step: Step, feed: Feed, validation: Validation, folder: Path, checkpoint: Checkpoint | None
+) -> dict[str, Any]:
+    """Take the remaining steps, and return the last epoch's figures."""
+    done = checkpoint["steps_done"] if checkpoint else 0
+    saver, journal = Saver(folder), None
+    with ExitStack() as stack:
+        if step.world.leads:
+            saved = checkpoint["journal"] if checkpoint else None
+            journal = stack.enter_context(
+                closing(Journal(folder, job.steps, job.recipe.batch_size, done, saved))
+            )
+        interrupted = stack.enter_context(deferred_interrupts())
+        for recent in stack.enter_context(closing(_stretches(job, step, feed, done))):
+            done += recent.steps
+            if not (math.isfinite(recent.loss) and step.update.is_finite()):
+                raise FastbirdError(
+                    f"Training diverged by step {done}; {folder} keeps its last good checkpoint. "
+                    "Try a lower rate, as in --set update.lr=3e-4."
+                )
+            stopping = any(step.world.gathered(interrupted.is_set()))
+            epoch_ended = _ends_epoch(job, done)
+            scores = validation.metrics() if epoch_ended else {}
+            if journal:
+                journal.add(recent)
+                if epoch_ended:
+                    journal.end_epoch(min(job.plan.epochs_after(done), job.recipe.epochs), scores)
+                if stopping or done == job.steps or saver.is_due(epoch_ended):
+                    saver.save(
+                        Checkpoint(
+                            steps_done=done, update=step.update.state_dict(), journal=journal.state_dict()
+                        )
+                    )
+            if stopping:
+                step.world.gathered(None)  # no rank leaves before the checkpoint is written
+                raise KeyboardInterrupt
+    return journal.epochs[-1] if journal else {}
+
+
+def _ends_epoch(job: Job, steps_done: int) -> bool:
+    return job.plan.epochs_after(steps_done) > job.plan.epochs_after(steps_done - 1)
+
+
+def _stretches(job: Job, step: Step, feed: Feed, first: int) -> Generator[Tally, None, None]:
+    """Run from one log step to the next. Nothing is read back from the device in between."""
+    world = step.world
+    between_logs = _GPU_STEPS_BETWEEN_LOGS if world.device.type == "cuda" else 1
+    plan = (job.plan.crops(number, world.rank, world.size) for number in range(first, job.steps))
+    with closing(feed.batches(plan)) as batches:
+        losses, waited, started = [], 0.0, time.perf_counter()
+        for number in range(first, job.steps):
+            asked = time.perf_counter()
+            batch = next(batches)
+            waited += time.perf_counter() - asked
+            losses.append(step(batch, number))
+            if len(losses) == between_logs or _ends_epoch(job, number + 1):
+                loss = world.total(torch.stack(losses).sum()).item() / world.size
+                yield Tally(len(losses), loss, time.perf_counter() - started, waited)
+                losses, waited, started = [], 0.0, time.perf_counter()

@@ -1,0 +1,158 @@
+"""A run folder: what defines it, and reading it once it is finished."""
+
+import hashlib
+import os
+import platform
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+import safetensors.torch
+import timm
+import torch
+
+import fastbird
+from fastbird.errors import FastbirdError
+from fastbird.folders import Manifest, PathLike, Record, file_sha256, inside
+from fastbird.network.classifier import Classifier, build_classifier
+from fastbird.recipe.load import flatten
+from fastbird.recipe.schema import Recipe
+from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
+from fastbird.training.job import Job
+from fastbird.training.scorer import NetworkScorer
+
+SETUP = "setup.json"  # the manifest, until the run is finished
+RECIPE = "recipe.toml"
+METRICS = "metrics.jsonl"
+WEIGHTS = "weights.safetensors"
+OUT_OF_FOLD = "oof.parquet"
+LEARNT = "learnt.txt"
+
+
+class Identity(Record):
+    """All that makes two commands the same run."""
+
+    recipe: Recipe
+    data: str  # the shard set's fingerprint
+    fold: int | None
+    seed: int
+    weights: str | None  # SHA-256 of a local starting point
+
+    @classmethod
+    def of(cls, job: Job) -> "Identity":
+        weights = file_sha256(job.weights) if job.weights else None
+        return cls(
+            recipe=job.recipe,
+            data=job.data.fingerprint,
+            fold=job.options.fold,
+            seed=job.options.seed,
+            weights=weights,
+        )
+
+    def default_folder(self) -> Path:
+        digest = hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
+        arch = re.sub(r"\W+", "-", self.recipe.network.arch)
+        return Path("runs") / f"{arch}-{'all' if self.fold is None else f'fold{self.fold}'}-{digest}"
+
+    def require_same(self, stored: "Identity", folder: Path) -> None:
+        now, then = (flatten(side.model_dump(mode="json")) for side in (self, stored))
+        differences = [
+            f"other {key}"
+            if key in ("data", "weights")
+            else f"{key.removeprefix('recipe.')} {then.get(key)}, not {now.get(key)}"
+            for key in then | now
+            if then.get(key) != now.get(key)
+        ]
+        if self != stored:
+            detail = "; ".join(differences[:4]) or "its transforms in another order"
+            raise FastbirdError(f"{folder} is a different run: it has {detail}. Choose another --out.")
+
+
+class RunManifest(Manifest):
+    command = "fastbird train"
+
+    kind: Literal["run"] = "run"
+    format_version: int = 1
+    identity: Identity
+    classes: list[str]
+    data_path: str  # relative to the run
+    micro_batch: int
+    steps: int
+    versions: dict[str, str]
+    metrics: dict[str, int | float | None] = {}  # of the last epoch
+
+    @classmethod
+    def starting(cls, job: Job, identity: Identity, folder: Path, micro_batch: int) -> "RunManifest":
+        libraries = {"fastbird": fastbird, "torch": torch, "timm": timm}
+        return cls(
+            identity=identity,
+            classes=job.data.classes,
+            data_path=os.path.relpath(job.data.path.resolve(), folder.resolve()),
+            micro_batch=micro_batch,
+            steps=job.steps,
+            versions={"python": platform.python_version()}
+            | {name: str(lib.__version__) for name, lib in libraries.items()},
+        )
+
+
+class Run:
+    """A finished run."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.manifest = RunManifest.read(self.path)
+        self.recipe, self.classes = self.manifest.identity.recipe, self.manifest.classes
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def metrics(self) -> pl.DataFrame:
+        """One row for each epoch."""
+        return pl.read_ndjson(inside(self.path, METRICS).read_bytes(), infer_schema_length=None)
+
+    @property
+    def out_of_fold(self) -> pl.DataFrame:
+        """A scores table of the held-out recordings' openings."""
+        return pl.read_parquet(inside(self.path, OUT_OF_FOLD), glob=False)
+
+    @cached_property
+    def learnt(self) -> frozenset[str]:
+        """The audio hashes of all the recordings that shaped these weights."""
+        return frozenset(inside(self.path, LEARNT).read_text().split())
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        return file_sha256(inside(self.path, WEIGHTS))
+
+    def network(self) -> Classifier:
+        """The averaged weights, unpadded, on the CPU and in evaluation mode."""
+        network = build_classifier(self.recipe.network, len(self.classes))
+        try:
+            network.load_state_dict(safetensors.torch.load_file(inside(self.path, WEIGHTS)))
+        except (safetensors.SafetensorError, RuntimeError) as error:
+            raise FastbirdError(
+                f"{self.path / WEIGHTS} is damaged, or does not fit the run's network."
+            ) from error
+        return network.eval().requires_grad_(False)
+
+    def scorer(self) -> NetworkScorer:
+        return NetworkScorer(self.network(), self.recipe, self.classes)
+
+    def data(self) -> ShardSet:
+        """The shard set that it was trained on: where it was then, or in `shards/`."""
+        for path in (self.path / self.manifest.data_path, *sorted(DEFAULT_ROOT.glob("*"))):
+            try:
+                if (data := ShardSet(path)).fingerprint == self.manifest.identity.data:
+                    return data
+            except FastbirdError:
+                continue
+        raise FastbirdError(f"The shard set of {self.path} has moved or changed. Name one with --data.")
+
+    def summary(self) -> dict[str, Any]:
+        return {"path": str(self.path)} | self.manifest.metrics

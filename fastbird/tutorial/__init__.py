@@ -1,0 +1,1 @@
+"""The demo: generated calls, and the whole chain run on them."""
