@@ -21,6 +21,8 @@ AUDIO_SUFFIXES = _VENDOR_SUFFIXES | {
 _CONTAINERS = "wav,w64,aiff,flac,ogg,mp3,mov,aac"
 _BLOCK_SAMPLES = 1 << 18
 _CANCELLED_POWER = 0.01
+_TIMESTAMP_JITTER_SAMPLES = 1000  # Vorbis times wander by a quarter of a block
+_LONGEST_GAP_SECONDS = 120
 
 
 def find_audio(folder: Path) -> list[Path]:
@@ -46,10 +48,7 @@ def name_under(path: Path, root: Path) -> str:
 
 
 class AudioFile:
-    """Iterate to stream a file. Afterwards `damage` says why only part of it could be read, if so.
-
-    Reading stops at the first damage: what follows could not be given its true time.
-    """
+    """Iterate to stream a file. Afterwards `damage` says where it was first damaged, if it was."""
 
     def __init__(self, path: Path, sample_rate: int, channel: int | None = None) -> None:
         self.path, self.sample_rate, self.channel = path, sample_rate, channel
@@ -93,20 +92,50 @@ class AudioFile:
             stream = container.streams.audio[0]
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
             stream.codec_context.thread_count = 1
-            problem = None
-            try:
-                for packet in container.demux(stream):
-                    frames = _decode(packet)
-                    # A lone bad MP3 packet is a tag, as between joined files; it holds no time.
-                    if frames is None and container.format.name == "mp3" and _is_tag(packet):
-                        continue
-                    if frames is None:
-                        problem = "damaged or cut short"
-                        break
-                    yield from frames
-            except av.FFmpegError as error:
-                problem = f"damaged or cut short ({error.strerror})"
-            self.damage = problem
+            yield from self._in_time(container, stream)
+
+    def _in_time(
+        self, container: av.container.InputContainer, stream: av.AudioStream
+    ) -> Iterator[av.AudioFrame]:
+        """The frames, with silence for what is lost, so that what follows keeps its time."""
+        # These store no times, so a loss is reckoned from its bytes.
+        untimed = container.format.name in ("mp3", "aac")
+        due, seconds, good_bytes, lost_bytes = None, 0.0, 0, 0
+        try:
+            for packet in container.demux(stream):
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    # Joined MP3s have tags between them.
+                    if not bytes(packet).lstrip(b"\0").startswith((b"ID3", b"TAG", b"APETAGEX")):
+                        self._note_damage(seconds)
+                        lost_bytes += packet.size
+                    continue
+                if packet.is_corrupt:
+                    self._note_damage(seconds)
+                for frame in frames:
+                    rate, time = frame.sample_rate, frame.time
+                    if untimed:
+                        gap, lost_bytes = lost_bytes * seconds / max(good_bytes, 1), 0
+                    else:
+                        gap = 0 if due is None or time is None else time - due
+                    if gap * rate > _TIMESTAMP_JITTER_SAMPLES:
+                        self._note_damage(seconds)
+                        if gap > _LONGEST_GAP_SECONDS:
+                            return
+                        seconds += gap
+                        yield _silence(frame, round(gap * rate))
+                    if due is None or abs(gap) * rate > _TIMESTAMP_JITTER_SAMPLES:
+                        due = time
+                    duration = frame.samples / rate
+                    due, seconds = None if due is None else due + duration, seconds + duration
+                    yield frame
+                good_bytes += packet.size
+        except av.FFmpegError:
+            self._note_damage(seconds)
+
+    def _note_damage(self, seconds: float) -> None:
+        self.damage = self.damage or f"damaged or cut short at {seconds:.1f} s"
 
     def _mono(self, block: np.ndarray) -> np.ndarray:
         """[channels, samples] to [samples]."""
@@ -124,15 +153,12 @@ class AudioFile:
         return np.ascontiguousarray(block[powers.argmax()]) if cancelled else mean
 
 
-def _decode(packet: av.Packet) -> list[av.AudioFrame] | None:
-    try:
-        return packet.decode()
-    except av.FFmpegError:
-        return None
-
-
-def _is_tag(packet: av.Packet) -> bool:
-    return bytes(packet).lstrip(b"\0").startswith((b"ID3", b"TAG", b"APETAGEX"))
+def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
+    frame = av.AudioFrame(like.format.name, like.layout.name, samples)
+    frame.sample_rate, frame.time_base = like.sample_rate, like.time_base
+    for plane in frame.planes:
+        plane.update(bytes(plane.buffer_size))
+    return frame
 
 
 def _frame_shape(frame: av.AudioFrame) -> tuple[int, str, int]:

@@ -51,7 +51,13 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The column that has the first of these names, in any letter case."""
-        return next((column for name in names for column in self.columns if _key(column) == _key(name)), None)
+        for name in names:
+            found = [column for column in self.columns if _key(column) == _key(name)]
+            if len(found) > 1:
+                raise FastbirdError(f"{self.source} has more than one column named {name}. Keep one.")
+            if found:
+                return found[0]
+        return None
 
     def text(self, *names: str, required: bool = True) -> pl.Series:
         """A column by any of its names. If `required`, it must exist and have no empty cell."""
@@ -59,7 +65,8 @@ class Table:
         if column is None:
             if required:
                 raise FastbirdError(
-                    f"{self.source} needs a column named {' or '.join(names)}. It has: {some(self.columns, 12)}."
+                    f"{self.source} needs a column named {' or '.join(names)}. "
+                    f"It has: {some(self.columns, 12)}."
                 )
             return pl.Series(names[0], [None] * self.cells.height, dtype=pl.String)
         if required:
@@ -98,8 +105,9 @@ def read_table(path: Path, known_columns: Collection[str]) -> Table:
     separator = ","
     with suppress(csv.Error):  # a single column has no separator
         separator = csv.Sniffer().sniff(lines[header_at], ",;\t|").delimiter
-    body = io.StringIO(text.split("\n", header_at)[-1])
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    body = io.StringIO(re.sub(r'" +(?=[,;\t|\n])', '"', text.split("\n", header_at)[-1]))
+    # Strictly, or one stray quote would swallow the rows after it.
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         names = [re.sub(_ESCAPED_FORMULA, r"\1", normal(name.strip())) for name in next(reader)]
         rows = [(header_at + reader.line_num, row) for row in reader]

@@ -25,7 +25,7 @@ def partners(batch: Batch, shifted: bool = False) -> Tensor:
 
 
 def mixed(batch: Batch, inputs: Tensor, partner: Tensor, own: Tensor | float, other: Tensor | float) -> Batch:
-    """The batch with new `inputs`, whose rows hold the shares `own` and `other` ([B, 1]) of two rows' targets.
+    """The batch with new `inputs`, whose rows hold the shares `own` and `other` of two rows' targets.
 
     A class's weight is the target-weighted mean over the rows that have it. Where neither has it, it is the
     plain mean, or 0 if one of them left the class unchecked.

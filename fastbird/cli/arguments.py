@@ -75,7 +75,7 @@ def _training_options(add: Any) -> None:
     add("--no-pretrained", dest="pretrained", action="store_false", help="start from random weights")
     add("--weights", metavar="FILE", help="a local copy of the network's ImageNet weights")
     add("--device", help="auto, cpu, cuda or cuda:N; default: auto")
-    add("--loader", help="auto, triton or cpu; default: triton on CUDA, else cpu")
+    add("--loader", help="auto, triton, cpu or dali; default: triton on CUDA, else cpu")
     add("--threads", type=int, metavar="N", help="that read and decode")
     add("--micro-batch", type=int, metavar="N", help="default: the most rows that fit in memory")
     add(

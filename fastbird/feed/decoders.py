@@ -11,7 +11,7 @@ from fastbird.feed.plan import Crops
 from fastbird.feed.reader import CropReader, FrameRuns
 from fastbird.shards.codec import FLAC_HEADER_BYTES, flac_header
 
-# Crops to [B, window] int16 on the device. What follows a short crop in its row is undefined.
+# Crops to [B, window] 16-bit values on the device. What follows a short crop in its row is undefined.
 Decoder = Callable[[Crops], Tensor]
 
 

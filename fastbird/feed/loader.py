@@ -1,7 +1,6 @@
 """The feed: crops in, batches on the device out, prepared ahead on a thread and a side stream."""
 
 import importlib.util
-import logging
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from functools import partial
@@ -21,22 +20,28 @@ from fastbird.shards.codec import FULL_SCALE
 from fastbird.shards.shardset import ShardSet
 from fastbird.windows import fill_out
 
-log = logging.getLogger(__name__)
-
-LOADERS = ("triton", "cpu")
+LOADERS = ("triton", "cpu", "dali")
 _COPY_THREADS = 3  # with the prefetching thread, 4 on the host
 _BATCHES_AHEAD = 2
 
 
 def choose_loader(requested: str, device: torch.device, codec: str) -> str:
-    has_triton = importlib.util.find_spec("triton") is not None
+    triton_works = device.type == "cuda" and codec == "flac" and _is_installed("triton")
     if requested == "auto":
-        return "triton" if device.type == "cuda" and codec == "flac" and has_triton else "cpu"
+        return "triton" if triton_works else "cpu"
     if requested not in LOADERS:
-        raise FastbirdError(f"--loader must be auto, {' or '.join(LOADERS)}, not {requested!r}.")
-    if requested == "triton" and not (device.type == "cuda" and codec == "flac" and has_triton):
+        raise FastbirdError(f"--loader must be one of auto, {', '.join(LOADERS)}; not {requested!r}.")
+    if requested == "triton" and not triton_works:
         raise FastbirdError("--loader triton needs a CUDA device, Triton and FLAC shards. Use --loader cpu.")
+    if requested == "dali" and codec != "flac":
+        raise FastbirdError("--loader dali needs FLAC shards; WAV needs no decoding. Use --loader cpu.")
+    if requested == "dali" and not _is_installed("nvidia", "nvidia.dali"):
+        raise FastbirdError("--loader dali needs Linux, and fastbird installed with its [dali] extra.")
     return requested
+
+
+def _is_installed(*modules: str) -> bool:
+    return all(importlib.util.find_spec(module) for module in modules)
 
 
 class Feed:
@@ -105,4 +110,8 @@ def _decoder(loader: str, reader: CropReader, device: torch.device) -> Decoder:
         from fastbird.feed.triton_decoder import TritonDecoder
 
         return TritonDecoder(reader, device)
+    if loader == "dali":
+        from fastbird.feed.dali_decoder import DaliDecoder
+
+        return DaliDecoder(reader, device)
     return partial(read_wav if reader.data.manifest.codec == "wav" else decode_flac, reader, device)

@@ -42,7 +42,7 @@ class ModelManifest(Manifest):
     window_samples: Annotated[int, Field(gt=0, le=30_000_000)]
     members: Annotated[list[Member], Field(min_length=1)]
     versions: dict[str, str]
-    checks: dict[str, float] = {}
+    checks: dict[str, float] = Field(default_factory=dict)
 
 
 class Model:

@@ -75,7 +75,7 @@ def predict(
                         f"{outcome.file}: {outcome.problem}. Fix or remove it, or leave out --strict."
                     )
                 if outcome.problem:
-                    kept = f"; scored its first {outcome.seconds:.1f} s" if outcome.seconds else ""
+                    kept = f"; scored {outcome.seconds:.1f} s" if outcome.seconds else ""
                     log.warning("%s: %s%s", outcome.file, outcome.problem, kept)
 
             yield from predictor.scores(files, report)

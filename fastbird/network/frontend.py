@@ -42,6 +42,6 @@ class Frontend(nn.Module):
         self.scale = LogScale(spec.top_db)
 
     def forward(self, waveforms: Tensor) -> Tensor:  # [B, samples] to [B, mels, frames]
-        # The STFT is many times the size of the mel. In parts it stays in a CPU's cache, or a small GPU's memory.
+        # The STFT is many times the size of the mel. In parts it fits a CPU's cache, or a small GPU.
         parts = waveforms.split(128 if waveforms.is_cuda else 2)
         return torch.cat([self.scale(self.mel(part)) for part in parts])

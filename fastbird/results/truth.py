@@ -67,7 +67,7 @@ def by_window(scores: pl.DataFrame, classes: Sequence[str], table: Table, unlabe
         log.warning(
             "Leaving out %d windows with no row in the labels; --unlabelled absent counts them", skipped
         )
-    if not counted.any():
+    if not in_span.any():
         raise FastbirdError(f"No label in {table.source} lies at a time that has scores.")
     return Aligned(truth[counted], scores.drop("file", "start", "end").filter(counted).to_numpy())
 

@@ -91,7 +91,8 @@ class ShardSet:
     def damaged(self, recording: int) -> FastbirdError:
         row = self.index.row(recording, named=True)
         return FastbirdError(
-            f"{self.tars[row['shard']]} is damaged in the recording {row['file']}. Copy or shard the set again."
+            f"{self.tars[row['shard']]} is damaged in the recording {row['file']}. "
+            "Copy or shard the set again."
         )
 
     def summary(self) -> dict[str, Any]:

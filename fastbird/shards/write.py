@@ -67,7 +67,8 @@ def shard(
             _write(catalog, folder, codec, sample_rate, digest, strict, workers)
         elif finished.source_digest != digest:
             raise FastbirdError(
-                f"{folder} was made from other recordings, labels or options. Delete it, or choose another --out."
+                f"{folder} was made from other recordings, labels or options. "
+                "Delete it, or choose another --out."
             )
         else:
             log.info("%s is up to date", folder)
@@ -135,7 +136,7 @@ def _write(
                 _report(row["file"], str(audio), strict)
                 continue
             if audio.damage:
-                partial[row["file"]] = f"{audio.damage} after {audio.samples / sample_rate:.1f} s"
+                partial[row["file"]] = audio.damage
                 _report(row["file"], partial[row["file"]], strict)
             key = f"{len(stored):08d}"
             facts = {"samples": audio.samples, "gain": audio.gain, "audio_hash": audio.audio_hash}

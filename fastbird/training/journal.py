@@ -84,4 +84,4 @@ class Journal:
 
 
 def _describe(figures: dict[str, float]) -> str:
-    return f"loss {figures['loss']:.4f}, {figures['rows_per_s']:,.1f} rows/s, {figures['data_wait']:.0%} waiting for data"
+    return "loss {loss:.4f}, {rows_per_s:,.1f} rows/s, {data_wait:.0%} waiting for data".format(**figures)

@@ -12,6 +12,7 @@ import polars as pl
 import safetensors.torch
 import timm
 import torch
+from pydantic import Field
 
 import fastbird
 from fastbird.errors import FastbirdError
@@ -81,7 +82,7 @@ class RunManifest(Manifest):
     micro_batch: int
     steps: int
     versions: dict[str, str]
-    metrics: dict[str, int | float | None] = {}  # of the last epoch
+    metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the last epoch
 
     @classmethod
     def starting(cls, job: Job, identity: Identity, folder: Path, micro_batch: int) -> "RunManifest":

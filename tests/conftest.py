@@ -1,0 +1,58 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+import fastbird
+from fastbird.tutorial.calls import write_soundscapes, write_training_set
+from tests.helpers import TINY
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    write_training_set(folder, per_species=5)
+    write_soundscapes(folder, count=2, seconds=15)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shards(corpus):
+    return fastbird.shard(corpus / "train_audio", out=corpus / "shards", workers=1)
+
+
+@pytest.fixture(scope="session")
+def run(corpus, shards):
+    return fastbird.train(shards, overrides=TINY, epochs=6, out=corpus / "run", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def model(corpus, run):
+    return fastbird.export(run, out=corpus / "model")

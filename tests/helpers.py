@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+from fastbird.batch import Batch
+from fastbird.feed.loader import Feed
+from fastbird.feed.plan import CropPlan
+from fastbird.feed.targets import Targets
+from fastbird.recipe.schema import TargetsSpec
+
+ROOT = Path(__file__).parent.parent
+RATE = 32_000
+CPU = torch.device("cpu")
+TINY = {
+    "epochs": 2,
+    "batch_size": 8,
+    "network.arch": "timm/test_resnet",
+    "network.pretrained": False,
+    "frontend.n_fft": 512,
+    "frontend.hop": 2048,
+    "frontend.n_mels": 32,
+}
+TINY_FLAGS = [flag for key, value in TINY.items() for flag in ("--set", f"{key}={str(value).lower()}")]
+
+
+def tone(seconds, hz=1000, level=0.5, rate=RATE):
+    return (level * np.sin(2 * np.pi * hz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+def write_audio(path, samples, rate=RATE, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+    return path
+
+
+def flip_bit(path, offset):
+    content = bytearray(Path(path).read_bytes())
+    content[offset] ^= 0x10
+    Path(path).write_bytes(content)
+
+
+def folder_bytes(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
+
+
+def environment(**variables):
+    return (
+        os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+        | variables
+    )
+
+
+def python(*arguments, **variables):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def feed_of(data, loader="cpu", device=CPU):
+    return Feed(data, Targets(data.index, data.classes, TargetsSpec()), device, loader)
+
+
+def plan_of(data, window, batch_size, seed=0):
+    return CropPlan(np.arange(len(data)), data.index["samples"].to_numpy(), window, batch_size, seed)
+
+
+def batch_of(inputs, targets, **fields):
+    rows = len(inputs)
+    plain = Batch(
+        inputs,
+        targets,
+        torch.ones_like(targets),
+        torch.zeros(rows, dtype=torch.int64),
+        torch.ones(rows, dtype=torch.bool),
+    )
+    return Batch(*(tensor.to(inputs.device) for tensor in plain._replace(**fields)))

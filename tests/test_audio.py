@@ -1,0 +1,122 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastbird.audio import AudioFile
+from fastbird.errors import UnreadableAudioError
+from fastbird.windows import cut_windows
+from tests.helpers import RATE, flip_bit, tone, write_audio
+
+
+def read(path, **options):
+    return AudioFile(Path(path), RATE, **options).read()
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "tolerance"),
+    [
+        *(("a.wav", subtype, 1e-3) for subtype in ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")),
+        ("a.wav", "PCM_U8", 0.02),
+        ("a.rf64", "PCM_16", 1e-3),
+        ("a.aiff", "PCM_16", 1e-3),
+        ("a.flac", "PCM_24", 1e-3),
+        ("a.ogg", "VORBIS", 0.05),
+        ("a.ogg", "OPUS", 0.05),
+        ("a.mp3", "MPEG_LAYER_III", 0.05),
+    ],
+)
+def test_formats_come_out_mono_at_the_right_rate_level_and_time(name, subtype, tolerance):
+    source = tone(7, 440, rate=48_000)
+    samples = read(write_audio(name, np.stack([1.5 * source, 0.5 * source], axis=1), 48_000, subtype=subtype))
+    assert samples.dtype == np.float32 and len(samples) == 7 * RATE
+    np.testing.assert_allclose(samples[2000:-2000], tone(7, 440)[2000:-2000], atol=tolerance)
+
+
+@pytest.mark.parametrize("channels", [3, 8, 12])
+@pytest.mark.parametrize("name", ["a.wav", "a.ogg"])
+def test_many_channels(name, channels):
+    samples = read(write_audio(name, np.stack([tone(1)] * channels, axis=1)))
+    np.testing.assert_allclose(samples[2000:-2000], tone(1)[2000:-2000], atol=0.15)
+
+
+def test_sound_above_the_new_band_does_not_alias():
+    samples = read(write_audio("bat.wav", tone(1, 20_000, rate=250_000), 250_000, subtype="FLOAT"))
+    assert np.abs(samples[2000:-2000]).max() < 1e-4
+
+
+def test_opposite_channels_do_not_cancel_and_a_channel_can_be_chosen():
+    path = write_audio("a.wav", np.stack([tone(1), -tone(1)], axis=1), subtype="FLOAT")
+    np.testing.assert_array_equal(read(path), tone(1))
+    np.testing.assert_array_equal(read(path, channel=2), -tone(1))
+    with pytest.raises(UnreadableAudioError, match="no channel 3"):
+        read(path, channel=3)
+
+
+def test_a_wav_whose_header_says_size_zero_is_read_whole():
+    content = bytearray(write_audio("a.wav", tone(3)).read_bytes())
+    content[40:44] = bytes(4)
+    Path("a.wav").write_bytes(content)
+    assert len(read("a.wav")) == 3 * RATE
+
+
+@pytest.mark.parametrize("tag", [b"", b"ID3\x03\x00\x00\x00\x00\x08\x00" + bytes(1024), b"TAG" + bytes(125)])
+def test_joined_mp3s_are_read_whole_even_if_their_rates_differ(tag):
+    parts = [write_audio(f"{rate}.mp3", tone(3, rate=rate), rate).read_bytes() for rate in (44_100, 32_000)]
+    Path("joined.mp3").write_bytes(tag.join(parts))
+    audio = AudioFile(Path("joined.mp3"), RATE)
+    assert len(audio.read()) / RATE == pytest.approx(6, abs=0.2)
+    assert audio.damage is None
+
+
+@pytest.mark.parametrize("name", ["a.flac", "a.ogg"])
+def test_damage_never_shifts_what_follows_in_time(name):
+    source = np.random.default_rng(0).uniform(-0.5, 0.5, 20 * RATE)
+    whole = read(write_audio(name, source))
+    flip_bit(name, Path(name).stat().st_size // 2)
+    audio = AudioFile(Path(name), RATE)
+    samples = audio.read()
+    assert audio.damage and len(samples) == len(whole)
+    assert 0.9 < (samples == whole).mean() < 1
+
+
+def test_an_mp3_with_a_hole_is_read_on_at_about_the_right_time():
+    content = bytearray(
+        write_audio("a.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 20 * RATE)).read_bytes()
+    )
+    content[40_000:49_000] = bytes(9000)
+    Path("a.mp3").write_bytes(content)
+    audio = AudioFile(Path("a.mp3"), RATE)
+    assert len(audio.read()) / RATE == pytest.approx(20, abs=0.1) and audio.damage
+
+
+@pytest.mark.parametrize("name", ["a.flac", "a.wav"])
+def test_a_truncated_file_is_partial(name):
+    content = write_audio(name, tone(20)).read_bytes()
+    Path(name).write_bytes(content[: len(content) // 2])
+    audio = AudioFile(Path(name), RATE)
+    assert len(audio.read()) / RATE == pytest.approx(10, abs=0.5)
+    assert audio.damage
+
+
+def test_nan_playlists_and_headers_alone_are_refused():
+    write_audio("nan.wav", np.full(100, np.nan), subtype="FLOAT")
+    write_audio("header.wav", np.zeros(0))
+    write_audio("secret.wav", tone(1))
+    Path("list.wav").write_text("ffconcat version 1.0\nfile secret.wav\n")
+    for name in ("nan.wav", "header.wav", "list.wav", "missing.wav"):
+        with pytest.raises(UnreadableAudioError):
+            read(name)
+
+
+@given(st.lists(st.integers(0, 40), min_size=1).filter(sum), st.integers(1, 20))
+def test_windows_cover_every_sample_however_the_blocks_fall(sizes, hop):
+    samples = np.arange(sum(sizes), dtype=np.float32)
+    windows = list(cut_windows(np.split(samples, np.cumsum(sizes)[:-1]), 20, hop, shortest=4))
+    assert [window.start for window in windows] == list(range(0, hop * len(windows), hop))
+    assert windows[-1].end == len(samples) and all(window.end < len(samples) for window in windows[:-1])
+    for start, end, heard in windows:
+        clip = samples[max(0, min(start, end - 4)) : end].tolist()
+        assert heard.tolist() == (clip * 20)[:20]

@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import pytest
+
+from fastbird import FastbirdError, load_recipe
+
+
+def test_the_default_is_the_published_recipe():
+    recipe = load_recipe()
+    mixes = [(spec.kind, spec.p) for spec in recipe.waveform + recipe.spectrogram]
+    assert mixes == [("concatmix", 0.5), ("sumix", 1), ("mixup", 1), ("cutmix", 0.5)]
+    assert (recipe.epochs, recipe.batch_size, recipe.window_samples) == (200, 336, 160_000)
+    assert (recipe.update.lr, recipe.update.weight_decay, recipe.update.ema) == (1e-3, 1e-2, 0.999)
+    assert (recipe.network.arch, recipe.network.drop_path, recipe.network.head.dropout) == (
+        "rexnet150",
+        0.2,
+        0.3,
+    )
+
+
+def test_a_file_extends_its_parent_and_overrides_come_last():
+    Path("mine").mkdir()
+    Path("mine/base.toml").write_text('extends = "sumix"\nspectrogram = []\n[update]\nlr = 0.01\n')
+    Path("mine/child.toml").write_text('extends = "base.toml"\nepochs = 3\n')
+    recipe = load_recipe("mine/child.toml", {"epochs": 4, "waveform.sumix.p": 0.25})
+    assert (recipe.epochs, recipe.update.lr, recipe.update.ema, recipe.spectrogram) == (4, 0.01, 0.999, ())
+    assert [spec.p for spec in recipe.waveform] == [0.5, 0.25]
+    assert load_recipe(recipe, {"epochs": 5}).update == recipe.update
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"epochs": True}, "epochs"),
+        ({"epochs": 0}, "epochs"),
+        ({"epoch": 3}, "Did you mean epochs"),
+        ({"update.lrr": 0.1}, "Did you mean update.lr"),
+        ({"update.lr": float("nan")}, "update.lr"),
+        ({"waveform.sumx.p": 1}, "concatmix, sumix"),
+        ({"waveform.sumix.p": 2}, "waveform.sumix.p"),
+        ({"waveform": [{"kind": "cutmix"}]}, "concatmix"),
+        ({"waveform": [{"kind": "sumix"}] * 2}, "same kind twice"),
+        ({"frontend.f_max": 20_000}, "half the sample rate"),
+        ({"epochs.x": 1}, "Cannot set"),
+    ],
+)
+def test_a_mistake_names_its_key(overrides, message):
+    with pytest.raises(FastbirdError, match=message):
+        load_recipe(overrides=overrides)
+
+
+def test_unknown_circular_and_malformed_recipes_are_refused():
+    Path("loop.toml").write_text('extends = "loop.toml"')
+    Path("bad.toml").write_text("epochs = = 1")
+    for name, message in (
+        ("sumx", "Did you mean sumix"),
+        ("loop.toml", "extends itself"),
+        ("bad.toml", "line 1"),
+    ):
+        with pytest.raises(FastbirdError, match=message):
+            load_recipe(name)

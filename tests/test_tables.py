@@ -1,0 +1,93 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastbird import FastbirdError, labels
+from fastbird.scores import read_scores, scores_frame, write_scores
+from fastbird.tables import read_table
+
+ROWS = [
+    ["primary_label", "secondary_labels", "filename", "author", "rating"],
+    ["007", "['7', \"Adelaide's Warbler\"]", "007/a.ogg", "José Muñoz, Jr", "4.5"],
+    ["7", "[]", "7/b.ogg", "", "0"],
+]
+EXPECTED = [
+    ("007/a.ogg", "007", ["7", "Adelaide's Warbler"], "José Muñoz, Jr", 4.5, None),
+    ("7/b.ogg", "7", [], None, 0, None),
+]
+
+
+def saved(rows=ROWS, encoding="utf-8", before="", **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return (before + text.getvalue()).encode(encoding)
+
+
+def table_of(content):
+    Path("t [1].csv").write_bytes(content)
+    return read_table(Path("t [1].csv"), labels.KNOWN_COLUMNS)
+
+
+VARIANTS = {
+    "plain": saved(lineterminator="\n"),
+    "bom": saved(encoding="utf-8-sig"),
+    "windows": saved(encoding="cp1252"),
+    "utf-16 tabs": saved(encoding="utf-16", delimiter="\t"),
+    "old mac": saved(lineterminator="\r"),
+    "all quoted": saved(quoting=csv.QUOTE_ALL),
+    "semicolons": saved(delimiter=";").replace(b"4.5", b"4,5"),
+    "title": saved(before="Birds, May 2024\n\n"),
+    "case and spaces": saved(
+        [[f" {name.upper()} " for name in ROWS[0]], *[[f"{cell} " for cell in row] for row in ROWS[1:]]]
+    ),
+    "empty rows and columns": saved([[*row, ""] for row in (ROWS[0], [""] * 5, ROWS[1], [], ROWS[2])]),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_table_reads_the_same_however_it_was_saved(name):
+    assert labels.metadata(table_of(VARIANTS[name])).rows() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no header"),
+        (b"filename,colour\na,b\n", "needs a column named primary_label"),
+        (b"filename,label\na,owl\nb,\n", "line 3: label must not be empty"),
+        (b"filename,label\na,owl,wren\n", "line 2 has more cells"),
+        (b'filename,label\na,"owl\nb,wren\n', "quotes"),
+        (b"filename,label,Label\na,b,c\n", "more than one column"),
+    ],
+)
+def test_a_bad_table_gets_a_message_that_names_the_cause(content, message):
+    with pytest.raises(FastbirdError, match=message):
+        labels.metadata(table_of(content))
+
+
+names = st.text("ab=+-@'\",; é1", min_size=1, max_size=6).map(str.strip).filter(bool)
+
+
+@given(names, st.lists(names, min_size=1, max_size=3, unique=True), st.sampled_from(["s.csv", "s.parquet"]))
+def test_scores_come_back_as_written_and_no_cell_is_a_formula(file, classes, name):
+    scores = scores_frame([(file, 0.0, 5.0)], np.full((1, len(classes)), 0.1234567), classes)
+    write_scores([scores, scores], Path(name))
+    assert read_scores(Path(name)).equals(scores.vstack(scores))
+    if name == "s.csv":
+        cells = [cell for row in csv.reader(Path(name).read_text().splitlines()) for cell in row]
+        assert not any(cell.startswith(tuple("=+-@")) for cell in cells)
+
+
+def test_file_names_match_with_or_without_folders_and_extensions():
+    matcher = labels.FileMatcher(["a/x.WAV", "b/x.WAV", "y.1.ogg", "y.2.ogg", "7019_COR_20190904.ogg"])
+    assert matcher.find("C:\\data\\b\\x.wav") == matcher.find("x.wav", folder_hint="b") == "b/x.WAV"
+    assert matcher.find("y.1") == matcher.find("somewhere/y.1.mp3") == "y.1.ogg"
+    assert matcher.find("7019_COR") == "7019_COR_20190904.ogg"
+    assert matcher.find("c/x.wav") is matcher.find("y.3") is None
+    with pytest.raises(FastbirdError, match="could be any of"):
+        matcher.find("x.wav")
