@@ -82,10 +82,12 @@ def predict(
         if all(outcome.status == "skipped" for outcome in outcomes):
             raise FastbirdError("None of the audio files could be read.")
 
-    scores = pl.concat(parts()) if out is None else write_scores(parts(), Path(out))
-    return Predictions(
-        pl.DataFrame(outcomes, _OUTCOMES, orient="row"), None if out is None else Path(out), scores
-    )
+    path, scores = None, None
+    if out is None:
+        scores = pl.concat(parts())
+    else:
+        write_scores(parts(), path := Path(out))
+    return Predictions(pl.DataFrame(outcomes, _OUTCOMES, orient="row"), path, scores)
 
 
 def named_audio(paths: Iterable[PathLike]) -> dict[str, Path]:

@@ -31,9 +31,7 @@ class Backbone(nn.Module):
 class TimmBackbone(Backbone):
     def __init__(self, name: str, drop_path: float, pretrained: bool, weights: Path | None) -> None:
         super().__init__()
-        options: dict[str, Any] = {"in_chans": 1, "num_classes": 0, "pretrained": pretrained}
-        if weights:
-            options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
+        options: dict[str, Any] = {"in_chans": 1, "num_classes": 0, "pretrained": pretrained and not weights}
         try:
             self.model = timm.create_model(name, drop_path_rate=drop_path, **options)
         except TypeError:
@@ -42,6 +40,8 @@ class TimmBackbone(Backbone):
                 log.warning("%s has no drop path; network.drop_path is ignored", name)
         self.width = getattr(self.model, "head_hidden_size", None) or self.model.num_features
         config = self.model.pretrained_cfg
+        if weights:
+            _load_for_one_channel(self.model, weights, config["first_conv"])
         self._fixed_size = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
 
     def forward(self, images: Tensor) -> Tensor:
@@ -66,6 +66,15 @@ class TorchvisionEfficientNetB2(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.features(images)
+
+
+def _load_for_one_channel(model: nn.Module, weights: Path, stems: str | tuple[str, ...]) -> None:
+    """Every tensor must be in the file. timm's own loader would leave missing ones random."""
+    state = timm.models.load_state_dict(str(weights))
+    for stem in [stems] if isinstance(stems, str) else stems:
+        state[f"{stem}.weight"] = timm.models.adapt_input_conv(1, state[f"{stem}.weight"])
+    if missing := model.load_state_dict(state, strict=False).missing_keys:
+        raise KeyError(missing[0])
 
 
 def timm_name(arch: str) -> str | None:

@@ -90,7 +90,7 @@ def choose_device(name: str) -> torch.device:
     kind, _, number = name.partition(":")
     if kind not in ("auto", "cuda") or (number and not number.isdigit()):
         raise FastbirdError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}.")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise FastbirdError(
             f"There is no CUDA device {index}; torch sees {torch.cuda.device_count()}. Try --device cpu."
