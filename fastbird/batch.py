@@ -12,10 +12,14 @@ class Batch(NamedTuple):
     weights: Tensor  # [B, C]; 0 where a class is unchecked
     domain: Tensor  # [B] int64; rows mix only within their domain
     mixable: Tensor  # [B] bool
+    teacher: Tensor | None = None  # [B, C] logits for the mixed input
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        return self._make(None if tensor is None else change(tensor) for tensor in self)
 
     def split(self, parts: int) -> list["Batch"]:
         """Equal parts that take the rows in turn, so that each holds every domain."""
-        return [Batch(*(tensor[part::parts].contiguous() for tensor in self)) for part in range(parts)]
+        return [self.map(lambda rows: rows[part::parts].contiguous()) for part in range(parts)]  # noqa: B023
 
 
 # A transform has no loop over rows and reads nothing back to the host.

@@ -83,4 +83,4 @@ def batch_of(inputs, targets, **fields):
         torch.zeros(rows, dtype=torch.int64),
         torch.ones(rows, dtype=torch.bool),
     )
-    return Batch(*(tensor.to(inputs.device) for tensor in plain._replace(**fields)))
+    return plain._replace(**fields)

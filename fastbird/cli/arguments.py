@@ -74,6 +74,7 @@ def _training_options(add: Any) -> None:
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--no-pretrained", dest="pretrained", action="store_false", help="start from random weights")
     add("--weights", metavar="FILE", help="a local copy of the network's ImageNet weights")
+    add("--teacher", metavar="RUN", help="the run to distil, for sumix-distill and sumix-time")
     add("--device", help="auto, cpu, cuda or cuda:N; default: auto")
     add("--loader", help="auto, triton, cpu or dali; default: triton on CUDA, else cpu")
     add("--threads", type=int, metavar="N", help="that read and decode")

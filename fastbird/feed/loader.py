@@ -81,7 +81,8 @@ class Feed:
                 consumer = torch.cuda.current_stream(self.device)
                 consumer.wait_event(ready)
                 for tensor in batch:
-                    tensor.record_stream(consumer)
+                    if tensor is not None:
+                        tensor.record_stream(consumer)
                 yield batch
 
     def _load_aside(self, crops: Crops) -> tuple[Batch, torch.cuda.Event]:

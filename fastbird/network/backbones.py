@@ -20,11 +20,15 @@ _TIMM_ALIASES = {"rexnet150": "rexnet_150"}
 
 
 class Backbone(nn.Module):
-    """`forward` takes [B, 1, mels, frames] to a feature map, and `pool` takes that to [B, width]."""
+    """`forward` takes [B, 1, mels, frames] to features, which `pool` and `grid` put into standard forms."""
 
     width: int
+    grid_width: int
 
-    def pool(self, features: Tensor) -> Tensor:
+    def grid(self, features: Tensor) -> Tensor:  # [B, frequencies, times, grid_width]
+        return features.permute(0, 2, 3, 1)
+
+    def pool(self, features: Tensor) -> Tensor:  # [B, width]
         return features.mean(dim=(2, 3))
 
 
@@ -39,6 +43,7 @@ class TimmBackbone(Backbone):
             if drop_path:
                 log.warning("%s has no drop path; network.drop_path is ignored", name)
         self.width = getattr(self.model, "head_hidden_size", None) or self.model.num_features
+        self.grid_width = self.model.num_features
         config = self.model.pretrained_cfg
         if weights:
             _load_for_one_channel(self.model, weights, config["first_conv"])
@@ -48,6 +53,11 @@ class TimmBackbone(Backbone):
         if self._fixed_size:  # as most transformers need
             images = functional.interpolate(images, self._fixed_size, mode="bilinear")
         return self.model.forward_features(images)
+
+    def grid(self, features: Tensor) -> Tensor:
+        if features.ndim == 3:  # a transformer's tokens
+            return features[:, None]
+        return features if getattr(self.model, "output_fmt", None) == "NHWC" else super().grid(features)
 
     def pool(self, features: Tensor) -> Tensor:
         return self.model.forward_head(features, pre_logits=True)
@@ -63,6 +73,7 @@ class TorchvisionEfficientNetB2(Backbone):
         stem = model.features[0][0]
         stem.in_channels, stem.weight = 1, nn.Parameter(timm.models.adapt_input_conv(1, stem.weight.detach()))
         self.features, self.width = model.features, model.classifier[-1].in_features
+        self.grid_width = self.width
 
     def forward(self, images: Tensor) -> Tensor:
         return self.features(images)

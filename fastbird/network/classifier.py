@@ -2,28 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fastbird.network.backbones import Backbone, build_backbone
+from fastbird.network.heads import Output, build_head
 from fastbird.network.padding import pad_widths, resized
-from fastbird.recipe.schema import LinearHeadSpec, NetworkSpec
-
-
-class Output(NamedTuple):
-    logits: Tensor  # [B, C]
-    embedding: Tensor  # [B, width]
-
-
-class LinearHead(nn.Module):
-    def __init__(self, spec: LinearHeadSpec, width: int, classes: int) -> None:
-        super().__init__()
-        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(width, classes)
-
-    def forward(self, features: Tensor, pooled: Tensor) -> Output:
-        return Output(self.linear(self.dropout(pooled)), pooled)
+from fastbird.recipe.schema import NetworkSpec
 
 
 class Classifier(nn.Module):
@@ -34,10 +20,7 @@ class Classifier(nn.Module):
 
     def forward(self, spectrograms: Tensor) -> Output:  # [B, mels, frames]
         features = self.backbone(spectrograms.unsqueeze(-1).permute(0, 3, 1, 2))  # channels last
-        pooled = self.backbone.pool(features)
-        # In bf16, logits are so coarse that scores tie.
-        with torch.autocast(pooled.device.type, enabled=False):
-            return self.head(features, pooled.float())
+        return self.head(self.backbone.grid(features), self.backbone.pool(features))
 
     def tuned_for(self, device: torch.device) -> "Classifier":
         """Move to the device, channels last and with padded widths. The function stays the same."""
@@ -65,4 +48,4 @@ def build_classifier(
     spec: NetworkSpec, classes: int, pretrained: bool = False, weights: Path | None = None
 ) -> Classifier:
     backbone = build_backbone(spec, pretrained, weights)
-    return Classifier(backbone, LinearHead(spec.head, backbone.width, classes))
+    return Classifier(backbone, build_head(spec.head, backbone, classes))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from fastbird.errors import FastbirdError, did_you_mean
 from fastbird.folders import PathLike
@@ -50,6 +50,14 @@ def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
     }
 
 
+def differences(stored: BaseModel, wanted: BaseModel) -> list[str]:
+    """Each as `key stored, not wanted`."""
+    then, now = (flatten(side.model_dump(mode="json")) for side in (stored, wanted))
+    return [
+        f"{key} {then.get(key)}, not {now.get(key)}" for key in then | now if then.get(key) != now.get(key)
+    ]
+
+
 def _resolve(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     path = (_BUILTIN / f"{name}.toml" if name in builtin_names() else beside / name).resolve()
     if path in children:
@@ -90,6 +98,8 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
             node = node.setdefault(name, {})
     if not isinstance(node, dict):
         raise FastbirdError(f"Cannot set {key}: name one value, as in update.lr or waveform.sumix.p.")
+    if last == "kind" and node.get(last) != value:
+        node.clear()  # the other kind's settings do not apply
     node[last] = _merged(node.get(last), value)
 
 

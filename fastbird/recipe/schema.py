@@ -79,15 +79,31 @@ class LinearHeadSpec(Spec):
     dropout: Rate = 0.3
 
 
+class AttentionHeadSpec(Spec):
+    kind: Literal["attention"] = "attention"
+    heads: PositiveInt = 24
+    head_size: PositiveInt = 32
+    attention_dropout: Rate = 0.3
+    dropout: Rate = 0.3
+
+
+HeadSpec = Annotated[LinearHeadSpec | AttentionHeadSpec, Field(discriminator="kind")]
+
+
 class NetworkSpec(Spec):
     arch: str = "rexnet150"
     pretrained: bool = True
     drop_path: Rate = 0.2
-    head: LinearHeadSpec = LinearHeadSpec()
+    head: HeadSpec = LinearHeadSpec()
 
 
 class BceSpec(Spec):
     kind: Literal["bce"] = "bce"
+    weight: PositiveFloat = 1.0
+
+
+class DistillationSpec(Spec):
+    kind: Literal["kl-student-teacher", "kl-teacher-student"]
     weight: PositiveFloat = 1.0
 
 
@@ -100,7 +116,7 @@ class AdamwSpec(Spec):
 
 WaveformSpec = Annotated[ConcatmixSpec | SumixSpec | MixupSpec, Field(discriminator="kind")]
 SpectrogramSpec = Annotated[MixupSpec | CutmixSpec, Field(discriminator="kind")]
-LossSpec = BceSpec
+LossSpec = Annotated[BceSpec | DistillationSpec, Field(discriminator="kind")]
 
 
 class Recipe(Spec):
@@ -128,6 +144,10 @@ class Recipe(Spec):
     @property
     def window_samples(self) -> int:
         return round(self.plan.seconds * self.frontend.sample_rate)
+
+    @property
+    def needs_teacher(self) -> bool:
+        return any(isinstance(term, DistillationSpec) for term in self.loss)
 
     def to_toml(self) -> str:
         import tomli_w

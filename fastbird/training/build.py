@@ -21,6 +21,7 @@ from fastbird.training import memory
 from fastbird.training.job import Job
 from fastbird.training.objective import Objective
 from fastbird.training.step import Stage, Step
+from fastbird.training.teacher import Teacher
 from fastbird.training.update import Update
 from fastbird.training.world import World
 
@@ -71,6 +72,8 @@ def build_step(job: Job, world: World, pretrained: bool, micro_batch: int | None
         log.info("Compiling the network for each input length; this takes minutes the first time")
         objective = torch.compile(objective, dynamic=False)
     stages, update = build_stages(recipe, world.device), Update(network, recipe.update, world)
+    if job.teacher:
+        stages.append(Stage("teacher", 1.0, Teacher(job.teacher, job.data.classes, world, compiled)))
     step = Step(stages, objective, update, world, job.options.seed, sizes[0])
     if world.size > 1:
         parallel = DistributedDataParallel(objective, broadcast_buffers=False)  # type: ignore[arg-type]

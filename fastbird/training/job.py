@@ -1,19 +1,27 @@
 """What to train: the options of `train` and `profile`, resolved against a shard set."""
 
+import os
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import timm
+import torch
 
+import fastbird
 from fastbird.errors import FastbirdError
 from fastbird.feed.plan import CropPlan
-from fastbird.folders import PathLike
+from fastbird.folders import PathLike, file_sha256
 from fastbird.network.backbones import timm_name
 from fastbird.recipe.load import load_recipe
 from fastbird.recipe.schema import Recipe
 from fastbird.shards.shardset import FOLDS, ShardSet
+from fastbird.training.run import Identity, Run, RunManifest
+from fastbird.training.teacher import require_fit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,7 @@ class Options:
     pretrained: bool | None = None
 
     weights: PathLike | None = None  # a local copy of the ImageNet weights
+    teacher: PathLike | None = None  # a finished run, for the distilling recipes
     fold: int | None = 0  # held out for validation; None trains on everything
     seed: int = 0
 
@@ -50,15 +59,42 @@ class Job:
         self.recipe = load_recipe(options.recipe, {**options.overrides, **given})
         self.weights = Path(options.weights) if options.weights else None
         self.data = ShardSet.find(data)
+        self.teacher = Run(options.teacher) if options.teacher else None
         self._check()
 
         held_out = self.data.index["fold"].eq_missing(options.fold).to_numpy()
-        self.validation, training = np.flatnonzero(held_out), np.flatnonzero(~held_out)
+        hashes = self.data.index["audio_hash"]
+        self.learnt = set(hashes.filter(~held_out)) | (self.teacher.learnt if self.teacher else set())
+        leaked = held_out & hashes.is_in(list(self.learnt)).to_numpy()
+        self.validation, training = np.flatnonzero(held_out & ~leaked), np.flatnonzero(~held_out)
+        self.leaked = int(leaked.sum())
         self.samples = self.data.index["samples"].to_numpy()
         self.plan = CropPlan(
             training, self.samples, self.recipe.window_samples, self.recipe.batch_size, options.seed
         )
         self.steps = self.plan.steps_for(self.recipe.epochs)
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(
+            recipe=self.recipe,
+            data=self.data.fingerprint,
+            fold=self.options.fold,
+            seed=self.options.seed,
+            weights=file_sha256(self.weights) if self.weights else None,
+            teacher=self.teacher.weights_sha256 if self.teacher else None,
+        )
+
+    def manifest(self, folder: Path, micro_batch: int) -> RunManifest:
+        versions = {library.__name__: str(library.__version__) for library in (fastbird, torch, timm)}
+        return RunManifest(
+            identity=self.identity,
+            classes=self.data.classes,
+            data_path=os.path.relpath(self.data.path.resolve(), folder.resolve()),
+            micro_batch=micro_batch,
+            steps=self.steps,
+            versions={"python": platform.python_version()} | versions,
+        )
 
     def _check(self) -> None:
         options, rate = self.options, self.data.manifest.sample_rate
@@ -73,6 +109,12 @@ class Job:
             raise FastbirdError(f"--weights {self.weights} is not a file.")
         if self.weights and not self.recipe.network.pretrained:
             raise FastbirdError("--weights and --no-pretrained contradict each other. Give one.")
+        if self.recipe.needs_teacher and not self.teacher:
+            raise FastbirdError("This recipe distils. Name a finished run with --teacher.")
+        if self.teacher:
+            if not self.recipe.needs_teacher:
+                raise FastbirdError("This recipe has no use for --teacher. Add --recipe sumix-distill.")
+            require_fit(self.teacher, self.recipe, self.data.classes)
         if rate != self.recipe.frontend.sample_rate:
             raise FastbirdError(
                 f"{self.data.path} is at {rate} Hz and the recipe at {self.recipe.frontend.sample_rate} Hz. "

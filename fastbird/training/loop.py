@@ -20,7 +20,7 @@ from fastbird.training.checkpoint import CHECKPOINT, Checkpoint, Saver, load_che
 from fastbird.training.interrupts import deferred_interrupts
 from fastbird.training.job import Job, Options
 from fastbird.training.journal import Journal, Tally
-from fastbird.training.run import Identity, Run, RunManifest
+from fastbird.training.run import Run, RunManifest
 from fastbird.training.step import Step
 from fastbird.training.validation import Validation
 from fastbird.training.world import World, joined_world
@@ -37,25 +37,24 @@ def train(data: PathLike | None = None, *, out: PathLike | None = None, **option
     rank 0 returns the run; the others return None.
     """
     job = Job(data, Options(**options))
-    identity = Identity.of(job)
-    folder = identity.default_folder() if out is None else Path(out)
+    folder = job.identity.default_folder() if out is None else Path(out)
     with (
         joined_world(job.options.device) as world,
         RunManifest.claim(folder) if world.leads else nullcontext() as finished,
     ):
         if finished := world.from_leader(finished):
-            identity.require_same(finished.identity, folder)
+            job.identity.require_same(finished.identity, folder)
             log.info("%s is finished already", folder)
         else:
-            _complete(job, world, identity, folder)
+            _complete(job, world, folder)
     return Run(folder) if world.leads else None
 
 
-def _complete(job: Job, world: World, identity: Identity, folder: Path) -> None:
+def _complete(job: Job, world: World, folder: Path) -> None:
     checkpoint, micro_batch = None, job.options.micro_batch
     if world.leads and (folder / CHECKPOINT).exists():
         setup = RunManifest.read(folder, run.SETUP)
-        identity.require_same(setup.identity, folder)
+        job.identity.require_same(setup.identity, folder)
         checkpoint = load_checkpoint(folder)
         micro_batch = micro_batch or setup.micro_batch
     checkpoint, micro_batch = world.from_leader((checkpoint, micro_batch))
@@ -64,7 +63,7 @@ def _complete(job: Job, world: World, identity: Identity, folder: Path) -> None:
         step = build_step(job, world, job.recipe.network.pretrained and not checkpoint, micro_batch)
         if checkpoint:
             step.update.load_state_dict(checkpoint["update"])
-        manifest = RunManifest.starting(job, identity, folder, step.micro_batch)
+        manifest = job.manifest(folder, step.micro_batch)
         if world.leads:
             manifest.write(folder, run.SETUP)
             write_bytes(folder / run.RECIPE, job.recipe.to_toml().encode())
@@ -76,8 +75,7 @@ def _complete(job: Job, world: World, identity: Identity, folder: Path) -> None:
     if world.leads:
         weights = step.update.network.unpadded(step.update.average.state_dict())
         write_bytes(folder / run.WEIGHTS, safetensors.torch.save(weights))
-        hashes = job.data.index["audio_hash"].gather(job.plan.recordings).unique().sort()
-        write_bytes(folder / run.LEARNT, "\n".join([*hashes, ""]).encode())
+        write_bytes(folder / run.LEARNT, "\n".join([*sorted(job.learnt), ""]).encode())
         with atomic(folder / run.OUT_OF_FOLD) as scratch:
             out_of_fold.write_parquet(scratch)
         manifest.model_copy(update={"metrics": last_epoch}).write(folder)
@@ -97,6 +95,10 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
             feed.loader,
         ),
     )
+    if job.leaked:
+        log.warning(
+            "Leaving %d recordings out of validation, because the teacher learnt from them", job.leaked
+        )
     if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
         log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))
 

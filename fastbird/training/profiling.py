@@ -170,6 +170,8 @@ def diagnose(result: Profile, job: Job, world: World) -> tuple[str, str]:
         return slowest, "Use a smaller --arch, or more GPUs with torchrun." if compiles(
             job, world
         ) else "Add --compile."
+    if slowest == "teacher":
+        return slowest, "Use a smaller --teacher."
     if slowest == "update":
         return slowest, "Raise --batch-size."
     if slowest == "mel":

@@ -1,8 +1,6 @@
 """A run folder: what defines it, and reading it once it is finished."""
 
 import hashlib
-import os
-import platform
 import re
 from functools import cached_property
 from pathlib import Path
@@ -10,18 +8,14 @@ from typing import Any, Literal
 
 import polars as pl
 import safetensors.torch
-import timm
-import torch
 from pydantic import Field
 
-import fastbird
 from fastbird.errors import FastbirdError
 from fastbird.folders import Manifest, PathLike, Record, file_sha256, inside
 from fastbird.network.classifier import Classifier, build_classifier
-from fastbird.recipe.load import flatten
+from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe
 from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
-from fastbird.training.job import Job
 from fastbird.training.scorer import NetworkScorer
 
 SETUP = "setup.json"  # the manifest, until the run is finished
@@ -40,17 +34,7 @@ class Identity(Record):
     fold: int | None
     seed: int
     weights: str | None  # SHA-256 of a local starting point
-
-    @classmethod
-    def of(cls, job: Job) -> "Identity":
-        weights = file_sha256(job.weights) if job.weights else None
-        return cls(
-            recipe=job.recipe,
-            data=job.data.fingerprint,
-            fold=job.options.fold,
-            seed=job.options.seed,
-            weights=weights,
-        )
+    teacher: str | None = None  # SHA-256 of its weights
 
     def default_folder(self) -> Path:
         digest = hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
@@ -58,16 +42,20 @@ class Identity(Record):
         return Path("runs") / f"{arch}-{'all' if self.fold is None else f'fold{self.fold}'}-{digest}"
 
     def require_same(self, stored: "Identity", folder: Path) -> None:
-        now, then = (flatten(side.model_dump(mode="json")) for side in (self, stored))
-        differences = [
-            f"other {key}"
-            if key in ("data", "weights")
-            else f"{key.removeprefix('recipe.')} {then.get(key)}, not {now.get(key)}"
-            for key in then | now
-            if then.get(key) != now.get(key)
-        ]
         if self != stored:
-            detail = "; ".join(differences[:4]) or "its transforms in another order"
+            hashed = [
+                name
+                for name in ("data", "weights", "teacher")
+                if getattr(self, name) != getattr(stored, name)
+            ]
+            plain = [
+                text.removeprefix("recipe.")
+                for text in differences(stored, self)
+                if text.split()[0] not in hashed
+            ]
+            detail = (
+                "; ".join([*(f"other {name}" for name in hashed), *plain][:4]) or "its lists in another order"
+            )
             raise FastbirdError(f"{folder} is a different run: it has {detail}. Choose another --out.")
 
 
@@ -83,19 +71,6 @@ class RunManifest(Manifest):
     steps: int
     versions: dict[str, str]
     metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the last epoch
-
-    @classmethod
-    def starting(cls, job: Job, identity: Identity, folder: Path, micro_batch: int) -> "RunManifest":
-        libraries = {"fastbird": fastbird, "torch": torch, "timm": timm}
-        return cls(
-            identity=identity,
-            classes=job.data.classes,
-            data_path=os.path.relpath(job.data.path.resolve(), folder.resolve()),
-            micro_batch=micro_batch,
-            steps=job.steps,
-            versions={"python": platform.python_version()}
-            | {name: str(lib.__version__) for name, lib in libraries.items()},
-        )
 
 
 class Run:

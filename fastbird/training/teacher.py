@@ -1,0 +1,50 @@
+"""A finished run that scores each mixed batch for a student."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from fastbird.batch import Batch
+from fastbird.errors import FastbirdError, some
+from fastbird.network.folding import folded
+from fastbird.recipe.load import differences
+from fastbird.recipe.schema import Recipe
+from fastbird.training.run import Run
+from fastbird.training.world import World
+
+_CPU_ROWS = 4  # with no backward pass, a few rows at a time stay in the cache
+_GPU_ROWS = 128
+
+
+def require_fit(teacher: Run, recipe: Recipe, classes: Sequence[str]) -> None:
+    if odd := sorted(set(teacher.classes) ^ set(classes)):
+        raise FastbirdError(
+            f"The teacher {teacher.path} and the shard set differ in the classes {some(odd)}."
+        )
+    if unlike := differences(teacher.recipe.frontend, recipe.frontend):
+        raise FastbirdError(
+            f"The teacher {teacher.path} has another front end: {'; '.join(unlike)}. Match it with --set."
+        )
+
+
+class Teacher:
+    """A transform that adds the teacher's logits to a batch of spectrograms."""
+
+    def __init__(self, run: Run, classes: Sequence[str], world: World, compiled: bool) -> None:
+        scorer = run.scorer()
+        example = scorer.frontend(torch.randn(2, scorer.window_samples))
+        self._network: Callable = folded(scorer.network.tuned_for(torch.device("cpu")), example).to(
+            world.device, memory_format=torch.channels_last
+        )  # type: ignore[call-overload]
+        if compiled:
+            self._network = torch.compile(self._network, dynamic=False)
+        self._order = torch.tensor([run.classes.index(name) for name in classes], device=world.device)
+        self._world = world
+
+    def __call__(self, batch: Batch) -> Batch:
+        most = _GPU_ROWS if batch.inputs.is_cuda else _CPU_ROWS
+        parts = batch.inputs.tensor_split(-(-len(batch.inputs) // most))
+        with self._world.autocast():
+            logits: Tensor = torch.cat([self._network(part).logits for part in parts])
+        return batch._replace(teacher=logits[:, self._order])
