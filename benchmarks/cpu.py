@@ -1,0 +1,210 @@
+"""The CPU benchmarks. Run them on an idle machine.
+
+python -m benchmarks.cpu [PART ...] --data train_audio [--out FILE]
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cached_property, partial
+from pathlib import Path
+
+import fastbird
+from benchmarks import predicting, scale
+from benchmarks.harness import Results, in_fresh_process, machine, rates
+from fastbird import host
+
+PARTS = (
+    "loader",
+    "training",
+    "compiled_peer",
+    "distillation",
+    "predict",
+    "ensemble",
+    "shard",
+    "start_up",
+    "scale",
+)
+_TRAINING = {"arch": "rexnet_150", "batch_size": 24, "device": "cpu"}
+
+
+def command_seconds(arguments: list[str], repeats: int) -> list[float]:
+    command = [sys.executable, "-m", "fastbird", *arguments]
+    return [
+        1 / rate
+        for rate in rates(lambda: bool(subprocess.run(command, capture_output=True, check=True)), repeats)
+    ]
+
+
+def shard_speed(audio: Path, out: Path, workers: int, seconds: float) -> list[float]:
+    shutil.rmtree(out, ignore_errors=True)
+    arguments = ["shard", "--src", str(audio), "--out", str(out), "--workers", str(workers)]
+    return [seconds / taken for taken in command_seconds(arguments, 1)]
+
+
+class Suite:
+    """One method for each part. They import torch only when run, which `scale` needs to time."""
+
+    def __init__(self, audio: Path, work: Path, results: Results, rounds: int) -> None:
+        self.audio, self.work, self.results = audio, work, results
+        self.compare = partial(results.compare, rounds=rounds)
+        self.shards = fastbird.shard(audio, out=work / "shards")
+
+    @cached_property
+    def corpus(self):
+        from benchmarks.corpus import BIRDCLEF_2023_RECORDINGS, build_corpus
+
+        wav = fastbird.shard(self.audio, out=self.work / "wav-shards", codec="wav")
+        return build_corpus(self.shards, self.work, BIRDCLEF_2023_RECORDINGS, oggs=self.audio, wav=wav)
+
+    def soundscapes(self, files: int, seconds: float) -> Path:
+        from benchmarks.corpus import write_soundscapes
+
+        folder = self.work / f"{files}x{seconds}"
+        return folder if folder.exists() else write_soundscapes(self.corpus, folder, files, seconds)
+
+    def loader(self) -> None:
+        from benchmarks import loading
+
+        self.compare("loader", "crops/s", loading.contenders(self.corpus, 32, "cpu", 1))
+
+    def training(self) -> None:
+        from benchmarks import training
+
+        contenders = training.contenders(self.corpus, 2, **_TRAINING)
+        del contenders["(b) torch.compile"]
+        self.compare("training", "rows/s", contenders)
+
+    def compiled_peer(self) -> None:
+        from benchmarks import training
+
+        contenders = training.contenders(self.corpus, 2, **_TRAINING)
+        pair = {name: contenders[name] for name in ("fastbird", "(b) torch.compile")}
+        self.compare("training, compiled peer", "rows/s", pair, rounds=1)
+
+    def distillation(self) -> None:
+        from benchmarks import training
+
+        teacher = fastbird.train(
+            self.shards,
+            pretrained=False,
+            epochs=1,
+            overrides={"plan.seconds": 0.5},
+            out=self.work / "teacher",
+            **_TRAINING,
+        )
+        plain = partial(training.fastbird_training, self.shards.path, 2, **_TRAINING)
+        taught = {
+            name: partial(plain, recipe=name, teacher=teacher.path)
+            for name in ("sumix-distill", "sumix-time")
+        }
+        self.compare("distillation", "rows/s", {"sumix": plain} | taught)
+
+    def predict(self) -> None:
+        minutes, long = self.soundscapes(16, 60), self.soundscapes(2, 600)
+        small = predicting.contenders("efficientnet_b0", self.work, minutes, 12)
+        self.compare(
+            "predict, EfficientNet-B0",
+            "windows/s",
+            small | predicting.opensoundscape("efficientnet_b0", minutes),
+        )
+        self.compare(
+            "predict, rexnet150", "windows/s", predicting.contenders("rexnet_150", self.work, minutes, 12)
+        )
+        self.compare(
+            "predict, rexnet150, 10-minute files",
+            "windows/s",
+            predicting.contenders("rexnet_150", self.work, long, 120),
+        )
+
+    def ensemble(self) -> None:
+        def int8(members: int, folder: Path):
+            model = predicting.model_of("rexnet_150", self.work, members, int8=True)
+            return {"fastbird, INT8": partial(predicting.fastbird_prediction, model, folder)}
+
+        folder = self.soundscapes(6, 60)
+        self.compare(
+            "5 members",
+            "windows/s",
+            int8(5, folder) | predicting.contenders("rexnet_150", self.work, folder, 12, 5),
+        )
+        folder = self.soundscapes(2, 60)
+        f32 = partial(
+            predicting.fastbird_prediction, predicting.model_of("rexnet_150", self.work, 19), folder
+        )
+        self.compare("19 members", "windows/s", int8(19, folder) | {"fastbird": f32}, rounds=1)
+
+    def shard(self) -> None:
+        speed = partial(
+            shard_speed, self.audio, self.work / "timed", seconds=3600 * self.shards.summary()["hours"]
+        )
+        self.compare(
+            "shard",
+            "x real time",
+            {f"--workers {count}": partial(speed, count) for count in (1, host.cores())},
+        )
+
+    def start_up(self) -> None:
+        model, clip = predicting.model_of("rexnet_150", self.work), self.soundscapes(1, 5)
+        commands = {
+            "--help": ["--help"],
+            "predict, one window": [
+                "predict",
+                str(clip),
+                "--model",
+                str(model),
+                "--out",
+                str(self.work / "s.csv"),
+            ],
+        }
+        self.compare(
+            "start-up", "s", {name: partial(command_seconds, words, 3) for name, words in commands.items()}
+        )
+
+    def scale(self) -> None:
+        from benchmarks.corpus import multiplied
+
+        source = self.work / "long-recordings"
+        source.mkdir()
+        shutil.move(self.soundscapes(64, scale.SECONDS_EACH), source / "bird")
+        data = fastbird.shard(source, out=self.work / "long-shards")
+        large = multiplied(data, self.work / "large", scale.RECORDINGS, copies=16)
+        found = {
+            name: in_fresh_process(partial(scale.start_and_memory, path, self.work / name))
+            for name, path in (("one hour", data.path), ("1,000 hours", large))
+        }
+        print(found)
+        self.results.record("scale", found)
+        self.compare(
+            "page cache",
+            "crops/s",
+            {name: partial(scale.first_pass, large, name == "cold") for name in ("cold", "warm")},
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="32 kHz mono Ogg files, in a folder for each species"
+    )
+    parser.add_argument("--out", type=Path, default=Path("cpu.json"))
+    parser.add_argument("--rounds", type=int, default=2, help="turns that each contender gets")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {', '.join(unknown)}")
+    results = Results(arguments.out)
+    with tempfile.TemporaryDirectory() as work:
+        suite = Suite(arguments.data, Path(work), results, arguments.rounds)
+        audio = {name: round(suite.shards.summary()[name], 2) for name in ("recordings", "hours")}
+        results.record("machine", machine() | {"audio": audio})
+        for part in arguments.parts or PARTS:
+            getattr(suite, part)()
+
+
+if __name__ == "__main__":
+    main()

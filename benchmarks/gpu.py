@@ -1,0 +1,118 @@
+"""The GPU check: tests, loaders, training, peers and the card's ceiling, in parts of a few minutes each.
+
+    python -m benchmarks.gpu [PART ...] [--data SHARDS] [--out FILE]
+
+It runs from a bare checkout, without PyAV, OpenVINO or DALI.
+"""
+
+import argparse
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import loading, training
+from benchmarks.corpus import BIRDCLEF_2023_RECORDINGS, WINDOW, Corpus, build_corpus
+from benchmarks.harness import Results, in_fresh_process, machine, rates
+from fastbird import ShardSet
+from fastbird.training.profiling import device_name
+from fastbird.training.world import World, choose_device
+
+ROOT = Path(__file__).parent.parent
+PARTS = ("tests", "loader", "training", "peers", "compiled-peer", "bandwidth")
+_TRAINING_PARTS = {
+    "training": ("fastbird", "fastbird, replayed batches"),
+    "peers": ("fastbird, eager", "(a) notebook", "(b) tuned", "(b) channels-last"),
+    "compiled-peer": ("(b) torch.compile",),
+}
+_AUDIO_BYTES = 2e9  # far more than any CPU cache
+_MOST_TARS = 200
+
+
+def run_tests(tiny: bool) -> dict[str, object]:
+    files = ["tests/test_gpu.py", "tests/test_feed.py", "tests/test_flac_kernel.py"]
+    chosen = (
+        "gpu_decoder_is_the_default" if tiny else "test_gpu or cuda or (test_flac_kernel and not compiles)"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
+    print(done.stdout[-6000:])
+    return {"passed": done.returncode == 0, "summary": done.stdout.strip().splitlines()[-1]}
+
+
+def copy_bandwidth(device: str, size: int) -> list[float]:
+    """Gigabytes a second, read plus written. Training is bound by memory traffic, so this is its ceiling."""
+    world = World(choose_device(device))
+    source, target = torch.zeros(2, size, dtype=torch.uint8, device=world.device)
+
+    def copy() -> float:
+        for _ in range(10):
+            target.copy_(source)
+        world.synchronize()
+        return 10 * 2 * size / 1e9
+
+    return rates(copy, 6)[1:]
+
+
+def realistic_corpus(source: Path, work: Path, tiny: bool) -> Corpus:
+    data = ShardSet(source)
+    # Clips shorter than a crop would flatter every loader. A few hundred recordings are enough to encode.
+    data.index = data.index.filter(data.index["samples"] >= WINDOW).head(200)
+    size = sum(tar.size for tar in data.manifest.tars)
+    copies = 1 if tiny else max(1, min(int(_AUDIO_BYTES / size), _MOST_TARS // len(data.tars)))
+    return build_corpus(data, work, 64 if tiny else BIRDCLEF_2023_RECORDINGS, copies)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--data", type=Path, default=ROOT / "benchmarks" / "sample", help="a FLAC shard set")
+    parser.add_argument("--out", type=Path, default=Path("gpu.json"))
+    parser.add_argument(
+        "--tiny", action="store_true", help="only show that the check works; runs on a CPU too"
+    )
+    arguments = parser.parse_args()
+    tiny, on_gpu = arguments.tiny, torch.cuda.is_available()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {', '.join(unknown)}")
+    if not (on_gpu or tiny):
+        parser.error("there is no CUDA device; --tiny runs without one")
+
+    device, batch_size, results = "cuda" if on_gpu else "cpu", 4 if tiny else 336, Results(arguments.out)
+    results.record("machine", machine() | {"device": device_name(choose_device(device)), "tiny": tiny})
+    setting = {"arch": "test_resnet" if tiny else "rexnet_150", "batch_size": batch_size, "device": device}
+    with tempfile.TemporaryDirectory() as work:
+        corpus = realistic_corpus(arguments.data, Path(work), tiny)
+        # The notebook's workers hold two batches each, so fewer steps would time only its queue.
+        trainers = training.contenders(corpus, 2 if tiny else 40, **setting)
+        trainers["fastbird, eager"] = partial(trainers["fastbird"], compile=False)
+        for part in arguments.parts or PARTS:
+            if part == "tests":
+                results.record(part, outcome := run_tests(tiny))
+                if not outcome["passed"]:
+                    return 1
+            elif part == "loader":
+                contenders = loading.contenders(corpus, batch_size, device, 0.05 if tiny else 3)
+                if on_gpu and importlib.util.find_spec("triton"):
+                    kernel = partial(loading.kernel_milliseconds, corpus.flac, batch_size)
+                    results.compare("decoding a batch", "ms", {"fastbird": kernel}, 1)
+                results.compare(part, "crops/s", contenders, 1)
+            elif part == "bandwidth":
+                copy = partial(copy_bandwidth, device, 1 << (20 if tiny else 30))
+                results.compare(part, "GB/s", {"copy": copy}, 1)
+            else:
+                results.compare(part, "rows/s", {name: trainers[name] for name in _TRAINING_PARTS[part]}, 1)
+                if part == "training" and on_gpu:
+                    peak = partial(training.peak_gigabytes, corpus.flac, micro_batch=batch_size, **setting)
+                    results.record("memory without micro-batches", {"gigabytes": in_fresh_process(peak)})
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""What people use today, each written as well as its users would write it."""

@@ -1,0 +1,65 @@
+"""From a folder of soundscapes to scores. Each loads a model, and returns a function that counts windows."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import timm
+import torch
+
+from benchmarks.corpus import RATE, WINDOW
+from benchmarks.peers.training import LogMel
+from fastbird.inference.runtime import openvino
+
+Predict = Callable[[Path], int]
+
+
+def competition_script(arch: str, classes: int, members: int, windows_a_file: int) -> Predict:
+    """One torchaudio mel for all members, then OpenVINO in f32 on a batch for each file."""
+    network, mel = timm.create_model(arch, in_chans=1, num_classes=classes).train(), LogMel()
+    example = mel(torch.randn(windows_a_file, WINDOW))
+    with torch.no_grad():
+        network(example[:8])  # plausible batch-norm statistics
+    graph = openvino.convert_model(network.eval(), example_input=example[:1], input=[example.shape])
+    models = [
+        openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        for _ in range(members)
+    ]
+
+    @torch.inference_mode()
+    def predict(folder: Path) -> int:
+        scores = []
+        for path in sorted(folder.iterdir()):
+            images = mel(torch.from_numpy(soundfile.read(path, dtype="float32")[0]).view(-1, WINDOW)).numpy()
+            scores.append(
+                np.mean([torch.from_numpy(model(images)[0]).sigmoid().numpy() for model in models], 0)
+            )
+        return len(np.concatenate(scores))
+
+    return predict
+
+
+def opensoundscape(arch: str, classes: int, workers: int) -> Predict:
+    from opensoundscape import CNN, MelSpectrogram
+    from opensoundscape.preprocess.actions import Action
+
+    network = timm.create_model(arch, in_chans=1, num_classes=classes).to(memory_format=torch.channels_last)
+    model = CNN(network, [str(number) for number in range(classes)], 5.0, RATE, device="cpu", channels=1)
+    model.preprocessor.pipeline["to_spec"] = Action(
+        MelSpectrogram.from_audio, window_samples=2048, hop_samples=512, n_mels=128, f_min=20
+    )
+    model.preprocessor.pipeline["bandpass"].bypass = True
+    model.preprocessor.height, model.preprocessor.width = 128, 313
+
+    def predict(folder: Path) -> int:
+        context = "fork" if workers else None
+        paths = [str(path) for path in sorted(folder.iterdir())]
+        options = {"activation_layer": "sigmoid", "progress_bar": False, "raise_errors": True}
+        return len(
+            model.predict(
+                paths, batch_size=8, num_workers=workers, multiprocessing_context=context, **options
+            )
+        )
+
+    return predict

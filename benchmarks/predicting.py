@@ -1,0 +1,71 @@
+"""Prediction, in windows a second: from Ogg files to scores, with the model loaded."""
+
+import shutil
+from functools import cache, partial
+from pathlib import Path
+
+import fastbird
+from benchmarks.harness import Contender, rates
+from fastbird import host
+
+SAMPLE = Path(__file__).parent / "sample"
+_REPEATS = 2
+
+
+@cache
+def model_of(arch: str, work: Path, members: int = 1, int8: bool = False) -> Path:
+    """A barely trained model, since speed does not depend on what it has learnt. Its members are copies."""
+    if members == 1 and not int8:
+        options = {"arch": arch, "pretrained": False, "epochs": 1, "batch_size": 8, "device": "cpu"}
+        fastbird.train(SAMPLE, out=work / f"{arch}-run", **options)
+        return fastbird.export(work / f"{arch}-run", out=work / arch).path
+    model = fastbird.Model(shutil.copytree(model_of(arch, work), work / f"{arch}-{members}-{int8}"))
+    member = model.manifest.members[0].model_copy(update={"share": 1 / members})
+    if int8:
+        import numpy as np
+        from fastbird.conversion.int8 import FLOAT_SHARES, quantise
+
+        from fastbird.conversion.graphs import convert, save_graph
+
+        scorer = fastbird.Run(work / f"{arch}-run").scorer()
+        powers = np.random.default_rng(0).exponential(size=(8, 1, 128, 313)).astype(np.float32)
+        graph, weights = save_graph(quantise(convert(scorer), powers, FLOAT_SHARES[0]), model.path / "int8")
+        member = member.model_copy(update={"graph": graph, "weights": weights})
+    model.manifest.model_copy(update={"members": [member] * members}).write(model.path)
+    return model.path
+
+
+def fastbird_prediction(model_path: Path, folder: Path) -> list[float]:
+    model = fastbird.Model(model_path)
+    fastbird.predict(min(folder.iterdir()), model)
+    return rates(lambda: fastbird.predict(folder, model).scores.height, _REPEATS)
+
+
+def peer_prediction(name: str, folder: Path, *arguments: object) -> list[float]:
+    from benchmarks.peers import prediction
+
+    predict = getattr(prediction, name)(*arguments)
+    first = folder.with_name(f"{folder.name}-first")
+    first.mkdir(exist_ok=True)
+    shutil.copy(min(folder.iterdir()), first)
+    predict(first)
+    return rates(lambda: predict(folder), _REPEATS)
+
+
+def contenders(
+    arch: str, work: Path, folder: Path, windows_a_file: int, members: int = 1
+) -> dict[str, Contender]:
+    classes = len(fastbird.ShardSet(SAMPLE).classes)
+    script = partial(peer_prediction, "competition_script", folder, arch, classes, members, windows_a_file)
+    return {
+        "fastbird": partial(fastbird_prediction, model_of(arch, work, members), folder),
+        "(g) script": script,
+    }
+
+
+def opensoundscape(arch: str, folder: Path) -> dict[str, Contender]:
+    peer = partial(peer_prediction, "opensoundscape", folder, arch, len(fastbird.ShardSet(SAMPLE).classes))
+    return {
+        "(f) OpenSoundscape": partial(peer, 0),
+        "(f) OpenSoundscape, workers": partial(peer, host.cores()),
+    }

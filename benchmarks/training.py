@@ -1,0 +1,64 @@
+"""Training with the default recipe, in rows a second. Half of every contender's steps are twice as long."""
+
+from contextlib import closing
+from functools import partial
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.corpus import Corpus
+from benchmarks.harness import Contender, rates
+from benchmarks.peers.training import plain_step
+from fastbird import host
+from fastbird.training.build import build_feed, build_step
+from fastbird.training.job import Job, Options
+from fastbird.training.profiling import endless_batches, time_steps
+from fastbird.training.world import World, choose_device
+
+_REPEATS = 2
+
+
+def fastbird_training(shards: Path, steps: int, replay: bool = False, **options: Any) -> list[float]:
+    job = Job(shards, Options(fold=None, **options))
+    world = World(choose_device(job.options.device))
+    feed, step = build_feed(job, world), build_step(job, world, False, job.options.micro_batch)
+    with closing(endless_batches(job.plan, feed, world)) as fed:
+        batches = repeat(next(fed)) if replay else fed
+        time_steps(step, batches, steps)
+        return [steps * job.recipe.batch_size / time_steps(step, batches, steps) for _ in range(_REPEATS)]
+
+
+def peak_gigabytes(shards: Path, **options: Any) -> float:
+    fastbird_training(shards, 2, **options)
+    return torch.cuda.max_memory_reserved() / 1e9
+
+
+def peer_training(
+    corpus: Corpus, steps: int, arch: str, batch_size: int, device: str, **style: bool
+) -> list[float]:
+    world = World(choose_device(device))
+    step = plain_step(corpus, arch, batch_size, host.cores(), world.device, **style)
+
+    def run() -> int:
+        for _ in range(steps):
+            step()
+        world.synchronize()
+        return steps * batch_size
+
+    return rates(run, 1 + _REPEATS)[1:]
+
+
+def contenders(corpus: Corpus, steps: int, **setting: Any) -> dict[str, Contender]:
+    """`setting` is arch, batch_size and device. `steps` is even."""
+    ours = partial(fastbird_training, corpus.flac, steps, **setting)
+    peer = partial(peer_training, corpus, steps, **setting)
+    return {
+        "fastbird": ours,
+        "fastbird, replayed batches": partial(ours, replay=True),
+        "(a) notebook": partial(peer, notebook=True),
+        "(b) tuned": peer,
+        "(b) channels-last": partial(peer, channels_last=True),
+        "(b) torch.compile": partial(peer, channels_last=True, compiled=True),
+    }
