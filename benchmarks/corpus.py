@@ -95,7 +95,8 @@ def multiplied(data: ShardSet, out: Path, recordings: int, copies: int) -> Path:
         pl.col("first_frame") + number * (len(frames) // 4),
         pl.format("{}-{}", "audio_hash", number).alias("audio_hash"),
     ).write_parquet(out / INDEX)
-    files = {"tars": tars, "index": StoredFile.of(out / INDEX), "frames": StoredFile.of(out / FRAMES)}
+    tables = {"index": INDEX, "frames": FRAMES}
+    files = {"tars": tars} | {field: StoredFile.of(out / name) for field, name in tables.items()}
     data.manifest.model_copy(update=files).write(out)
     return out
 

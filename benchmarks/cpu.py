@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import fastbird
-from benchmarks import predicting, scale
+from benchmarks import growth, predicting, scale
 from benchmarks.harness import Results, in_fresh_process, machine, rates
 from fastbird import host
 
@@ -26,6 +26,7 @@ PARTS = (
     "shard",
     "start_up",
     "scale",
+    "growth",
 )
 _TRAINING = {"arch": "rexnet_150", "batch_size": 24, "device": "cpu"}
 
@@ -182,6 +183,16 @@ class Suite:
             "crops/s",
             {name: partial(scale.first_pass, large, name == "cold") for name in ("cold", "warm")},
         )
+
+    def growth(self) -> None:
+        found = {}
+        for times in (1, 10):
+            scores = self.work / f"scores-{times}"
+            in_fresh_process(partial(growth.write_scores, scores, hours=100 * times))
+            found[f"{times}x"] = growth.audio_commands(self.audio, self.work / f"audio-{times}", times)
+            found[f"{times}x"] |= growth.score_commands(scores)
+        print(found)
+        self.results.record("growth", found)
 
 
 def main() -> None:

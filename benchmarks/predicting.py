@@ -23,13 +23,13 @@ def model_of(arch: str, work: Path, members: int = 1, int8: bool = False) -> Pat
     member = model.manifest.members[0].model_copy(update={"share": 1 / members})
     if int8:
         import numpy as np
-        from fastbird.conversion.int8 import FLOAT_SHARES, quantise
 
         from fastbird.conversion.graphs import convert, save_graph
+        from fastbird.conversion.quantising import quantise
 
         scorer = fastbird.Run(work / f"{arch}-run").scorer()
         powers = np.random.default_rng(0).exponential(size=(8, 1, 128, 313)).astype(np.float32)
-        graph, weights = save_graph(quantise(convert(scorer), powers, FLOAT_SHARES[0]), model.path / "int8")
+        graph, weights = save_graph(quantise(convert(scorer, scorer.classes), powers), model.path / "int8")
         member = member.model_copy(update={"graph": graph, "weights": weights})
     model.manifest.model_copy(update={"members": [member] * members}).write(model.path)
     return model.path

@@ -1,6 +1,7 @@
 """The one reader of users' audio: any common format in, mono float32 blocks at one rate out."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -10,58 +11,48 @@ import av
 import numpy as np
 import soxr
 
-from fastbird.errors import FastbirdError, UnreadableAudioError
+from fastbird import limits
+from fastbird.audio_files import VENDOR_SUFFIXES
+from fastbird.errors import UnreadableAudioError
+from fastbird.truncation import ends_early
 
-_VENDOR_SUFFIXES = {".wac", ".w4v"}
-AUDIO_SUFFIXES = _VENDOR_SUFFIXES | {
-    *(".wav", ".wave", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".flac"),
-    *(".ogg", ".oga", ".opus", ".mp3", ".m4a", ".mp4", ".aac"),
-}
+_AUDIOMOTH_TRIGGERED = r"(\d{8}_\d{6}(_\d{3})?|^[0-9A-F]{8})T\.WAV$"
 # A playlist named .wav would otherwise open other files.
 _CONTAINERS = "wav,w64,aiff,flac,ogg,mp3,mov,aac"
 _BLOCK_SAMPLES = 1 << 18
-_CANCELLED_POWER = 0.01
+_CANCELLED_SHARE = 0.5  # of the power that unrelated channels keep when averaged
 _TIMESTAMP_JITTER_SAMPLES = 1000  # Vorbis times wander by a quarter of a block
 _LONGEST_GAP_SECONDS = 120
-
-
-def find_audio(folder: Path) -> list[Path]:
-    """Audio files under `folder`, in a fixed order. Hidden files and `._*` sidecars are not audio."""
-    found, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_raise):
-        seen.add(Path(parent).resolve())
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(".") and Path(parent, name).resolve() not in seen
-        )
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        found += [path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES]
-    return sorted(found, key=Path.as_posix)
-
-
-def _raise(error: OSError) -> None:
-    raise FastbirdError(f"Cannot list {error.filename}: {error.strerror}.")
-
-
-def name_under(path: Path, root: Path) -> str:
-    """A file's name in tables: relative, with forward slashes, and valid as UTF-8."""
-    return os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")
 
 
 class AudioFile:
     """Iterate to stream a file. Afterwards `damage` says where it was first damaged, if it was."""
 
-    def __init__(self, path: Path, sample_rate: int, channel: int | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        sample_rate: int,
+        channel: int | None = None,
+        most_hours: float = limits.HOURS_TO_PREDICT,
+    ) -> None:
         self.path, self.sample_rate, self.channel = path, sample_rate, channel
+        self._most_hours = most_hours
         self.samples_read = 0
         self.damage: str | None = None
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        if self.path.suffix.lower() in _VENDOR_SUFFIXES:
+        if self.path.suffix.lower() in VENDOR_SUFFIXES:
             raise UnreadableAudioError("a vendor's format; convert it to WAV with the vendor's tool")
+        if re.search(_AUDIOMOTH_TRIGGERED, self.path.name, re.IGNORECASE):
+            raise UnreadableAudioError(
+                "a triggered AudioMoth file, whose quiet stretches are cut out; "
+                "expand it with the AudioMoth Configuration App"
+            )
         try:
             with self.path.open("rb") as file:
                 for block in self._resampled(file):
                     self.samples_read += len(block)
+                    self._require_short(self.samples_read / self.sample_rate)
                     yield block
         except (av.FFmpegError, OSError) as error:
             raise UnreadableAudioError(f"not readable as audio ({error.strerror})") from error
@@ -71,9 +62,17 @@ class AudioFile:
     def read(self) -> np.ndarray:
         return np.concatenate(list(self))
 
+    def _require_short(self, seconds: float) -> None:
+        if seconds > 3600 * self._most_hours:
+            raise UnreadableAudioError(f"longer than {self._most_hours:.3g} hours; split it")
+
     def _resampled(self, file: BinaryIO) -> Iterator[np.ndarray]:
         # The rate and the channels can change in mid-file.
-        for (rate, _, _), frames in groupby(self._frames(file), _frame_shape):
+        for (rate, _, channels), frames in groupby(self._frames(file), _frame_shape):
+            if rate not in limits.SOURCE_RATES:
+                raise UnreadableAudioError(f"claims a sample rate of {rate} Hz")
+            if channels > limits.CHANNELS:
+                raise UnreadableAudioError(f"has {channels} channels, more than {limits.CHANNELS}; split it")
             blocks = (self._mono(block) for block in _blocks(frames))
             if rate == self.sample_rate:
                 yield from blocks
@@ -85,17 +84,18 @@ class AudioFile:
     def _frames(self, file: BinaryIO) -> Iterator[av.AudioFrame]:
         if not os.fstat(file.fileno()).st_size:
             return
-        options = {"format_whitelist": _CONTAINERS}
-        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+        with _opened(file) as container:
             if not container.streams.audio or container.streams.audio[0].codec_context is None:
                 return
             stream = container.streams.audio[0]
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
             stream.codec_context.thread_count = 1
-            yield from self._in_time(container, stream)
+            if container.format.name in ("wav", "w64", "aiff", "flac"):  # the others may only estimate
+                self._require_short(_declared_seconds(container))
+            yield from self._in_time(container, stream, file)
 
     def _in_time(
-        self, container: av.container.InputContainer, stream: av.AudioStream
+        self, container: av.container.InputContainer, stream: av.AudioStream, file: BinaryIO
     ) -> Iterator[av.AudioFrame]:
         """The frames, with silence for what is lost, so that what follows keeps its time."""
         # These store no times, so a loss is reckoned from its bytes.
@@ -133,6 +133,8 @@ class AudioFile:
                 good_bytes += packet.size
         except av.FFmpegError:
             self._note_damage(seconds)
+        if ends_early(file, container.format.name, _declared_seconds(container) - seconds):
+            self._note_damage(seconds)
 
     def _note_damage(self, seconds: float) -> None:
         self.damage = self.damage or f"damaged or cut short at {seconds:.1f} s"
@@ -149,8 +151,25 @@ class AudioFile:
             return block[0]
         mean, powers = block.mean(axis=0), np.square(block).sum(axis=1)
         # Channels wired in opposite phase would average to silence.
-        cancelled = np.square(mean).sum() < _CANCELLED_POWER * powers.mean()
+        cancelled = np.square(mean).sum() < _CANCELLED_SHARE * powers.mean() / len(block)
         return np.ascontiguousarray(block[powers.argmax()]) if cancelled else mean
+
+
+def expected_seconds(path: Path) -> float:
+    """From the header, for forecasts only: it may be an estimate, or 0."""
+    try:
+        with path.open("rb") as file, _opened(file) as container:
+            return _declared_seconds(container)
+    except (av.FFmpegError, OSError):
+        return 0.0
+
+
+def _opened(file: BinaryIO) -> av.container.InputContainer:
+    return av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore")
+
+
+def _declared_seconds(container: av.container.InputContainer) -> float:
+    return (container.duration or 0) / av.time_base
 
 
 def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:

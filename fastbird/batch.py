@@ -1,9 +1,11 @@
 """What flows through a training step."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
+
+LABELLED, UNLABELLED = 0, 1  # domains
 
 
 class Batch(NamedTuple):
@@ -13,9 +15,16 @@ class Batch(NamedTuple):
     domain: Tensor  # [B] int64; rows mix only within their domain
     mixable: Tensor  # [B] bool
     teacher: Tensor | None = None  # [B, C] logits for the mixed input
+    embedding: Tensor | None = None  # [B, E] an outside teacher's, of the unmixed crop; 0 where it has none
+    # These two are material for waveform transforms, and end at the front end.
+    noise: Tensor | None = None  # [K, samples]
+    soundscapes: "Batch | None" = None  # B rows with pseudo-labels
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        return self._make(None if tensor is None else change(tensor) for tensor in self)
+        parts: list[Any] = [
+            part if part is None else part.map(change) if isinstance(part, Batch) else change(part) for part in self
+        ]
+        return Batch(*parts)
 
     def split(self, parts: int) -> list["Batch"]:
         """Equal parts that take the rows in turn, so that each holds every domain."""

@@ -1,6 +1,7 @@
 """Errors that a user can act on, and the wording that they share."""
 
 import difflib
+import logging
 from collections.abc import Iterable
 
 
@@ -22,3 +23,10 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def report_problem(file: str, problem: str, strict: bool) -> None:
+    """Name a file that cannot be used whole."""
+    if strict:
+        raise FastbirdError(f"{file}: {problem}. Fix or remove it, or leave out --strict.")
+    logging.getLogger(__name__).warning("%s: %s", file, problem)

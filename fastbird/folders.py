@@ -1,16 +1,20 @@
 """Self-describing output folders: one writer at a time, atomic files, and a manifest written last."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from fastbird.errors import FastbirdError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 PathLike = str | os.PathLike[str]
 # A manifest may only name files in its own folder.
@@ -21,13 +25,18 @@ _LOCK = ".fastbird-lock"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds.
+
+    Waiting for the disk is too slow for thousands of small files that are quickly made again.
+    """
     scratch = path.with_name(f".{path.name}.fastbird-partial")
+    scratch.unlink(missing_ok=True)  # never written through a link
     try:
         yield scratch
-        with scratch.open("r+b") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -36,6 +45,12 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as scratch:
         scratch.write_bytes(content)
+
+
+def write_parquet(path: Path, frame: "pl.DataFrame") -> None:
+    content = io.BytesIO()  # via memory, so that a full disk is an OSError that says so
+    frame.write_parquet(content)
+    write_bytes(path, content.getvalue())
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _PADDING_ROWS = 5
+_ROWS_AT_ONCE = 1024
 
 ByClass = dict[str, list[float | None]]
 
@@ -14,15 +15,10 @@ def _at_least(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return len(values) - np.searchsorted(values, levels)
 
 
-def _precisions(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Precision at the score of each positive; tied scores count together."""
-    positives = np.sort(scores[truth])
-    return _at_least(positives, positives) / _at_least(np.sort(scores), positives)
-
-
 def average_precision(truth: np.ndarray, scores: np.ndarray) -> float | None:
     """Of one class, or None if it has no positive."""
-    return float(_precisions(truth, scores).mean()) if truth.any() else None
+    _, hits, detections = precision_curve(truth, scores)
+    return float((hits / detections).mean()) if truth.any() else None
 
 
 def roc_auc(truth: np.ndarray, scores: np.ndarray) -> float | None:
@@ -36,18 +32,34 @@ def roc_auc(truth: np.ndarray, scores: np.ndarray) -> float | None:
 
 def lrap(truth: np.ndarray, scores: np.ndarray) -> float:
     """Label-ranking average precision. As in scikit-learn, a row with no label scores 1."""
-    labelled = np.flatnonzero(truth.any(axis=1))
-    total = sum(_precisions(truth[row], scores[row]).mean() for row in labelled)
-    return float((total + len(truth) - len(labelled)) / len(truth))
+    total = float((~truth.any(axis=1)).sum())
+    for first in range(0, len(truth), _ROWS_AT_ONCE):
+        labels, values = (
+            np.ascontiguousarray(part[first : first + _ROWS_AT_ONCE]) for part in (truth, scores)
+        )
+        rows, classes = labels.nonzero()
+        reached = values[rows] >= values[rows, classes, None]  # [positives, classes]
+        total += ((reached & labels[rows]).sum(axis=1) / reached.sum(axis=1) / labels.sum(axis=1)[rows]).sum()
+    return float(total / len(truth))
+
+
+def best_classes(scores: np.ndarray) -> np.ndarray:
+    """`argmax` of each row, without the whole copy that NumPy makes of a table stored by column."""
+    parts = np.array_split(scores, 1 + len(scores) // _ROWS_AT_ONCE)
+    return np.concatenate([part.argmax(axis=1) for part in parts])
+
+
+def precision_curve(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of one class: each positive's score from the lowest, and the hits and detections at that threshold."""
+    levels = np.sort(scores[truth])
+    return levels, _at_least(levels, levels), _at_least(np.sort(scores), levels)
 
 
 def top1(truth: np.ndarray, scores: np.ndarray) -> float | None:
     """The share of labelled rows whose best class is one of their labels."""
     labelled = truth.any(axis=1)
     return (
-        float(truth[np.arange(len(truth)), scores.argmax(axis=1)][labelled].mean())
-        if labelled.any()
-        else None
+        float(truth[np.arange(len(truth)), best_classes(scores)][labelled].mean()) if labelled.any() else None
     )
 
 
@@ -58,7 +70,7 @@ def row_f1(truth: np.ndarray, detected: np.ndarray) -> float:
 
 
 def by_class(truth: np.ndarray, scores: np.ndarray) -> ByClass:
-    columns = [(truth[:, at].copy(), scores[:, at].copy()) for at in range(truth.shape[1])]
+    columns = list(zip(truth.T, scores.T, strict=True))
     ones = np.ones(_PADDING_ROWS, bool)
     return {
         "roc_auc": [roc_auc(*column) for column in columns],

@@ -8,10 +8,12 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 import charset_normalizer
 import polars as pl
 
+from fastbird import limits
 from fastbird.errors import FastbirdError, some
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
@@ -25,8 +27,28 @@ def as_text(cells: pl.Expr) -> pl.Expr:
     return cells.str.replace(_FORMULA, "'$1")
 
 
+def from_text(cells: pl.Expr) -> pl.Expr:
+    return cells.str.replace(_ESCAPED_FORMULA, "$1")
+
+
 def header_as_text(name: str) -> str:
     return re.sub(_FORMULA, r"'\1", name)
+
+
+def header_from_text(name: str) -> str:
+    return re.sub(_ESCAPED_FORMULA, r"\1", name)
+
+
+def write_table(
+    frame: pl.DataFrame, file: Path | BinaryIO, header: bool = True, separator: str = ","
+) -> None:
+    """CSV, or with a tab the unquoted lines that Raven and Audacity read."""
+    cells = as_text(pl.col(pl.String))
+    quoting: Literal["necessary", "never"] = "necessary"
+    if separator == "\t":
+        cells, quoting = cells.str.replace_all(r"[\t\r\n]", " ").str.replace('^"', "'\""), "never"
+    safe = frame.with_columns(cells).rename(header_as_text)
+    safe.write_csv(file, include_header=header, separator=separator, quote_style=quoting)
 
 
 def normal(text: str) -> str:
@@ -88,20 +110,30 @@ class Table:
             raise FastbirdError(f"{self.source}, line {row[_LINE]}: {column} {rule}; found {found}.")
 
 
-def read_table(path: Path, known_columns: Collection[str]) -> Table:
-    """Read CSV or TSV. Its header is the line that holds most of `known_columns`; a title may come first."""
+class NoHeaderError(FastbirdError):
+    """The file is no table of the expected kind."""
+
+
+def read_text(path: Path) -> str:
     if not path.is_file():
         raise FastbirdError(f"{path} is not a file.")
+    if path.stat().st_size > limits.TABLE_BYTES:
+        raise FastbirdError(f"{path} is larger than {limits.TABLE_BYTES / 1e6:.0f} MB. Split it.")
     decoded = charset_normalizer.from_path(
         path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     ).best()
     if decoded is None:
         raise FastbirdError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
-    text = io.StringIO(str(decoded), newline=None).read()
+    return io.StringIO(str(decoded), newline=None).read()
+
+
+def read_table(path: Path, known_columns: Collection[str], text: str | None = None) -> Table:
+    """Read CSV or TSV. Its header is the line that holds most of `known_columns`; a title may come first."""
+    text = read_text(path) if text is None else text
     lines = text.split("\n", 50)[:50]
     header_at = _header_line(lines, known_columns)
     if header_at is None:
-        raise FastbirdError(f"{path} has no header that names any of: {', '.join(known_columns)}.")
+        raise NoHeaderError(f"{path} has no header that names any of: {some(known_columns, 12)}.")
     separator = ","
     with suppress(csv.Error):  # a single column has no separator
         separator = csv.Sniffer().sniff(lines[header_at], ",;\t|").delimiter
@@ -109,18 +141,20 @@ def read_table(path: Path, known_columns: Collection[str]) -> Table:
     # Strictly, or one stray quote would swallow the rows after it.
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        names = [re.sub(_ESCAPED_FORMULA, r"\1", normal(name.strip())) for name in next(reader)]
+        names = [header_from_text(normal(name.strip())) for name in next(reader)]
         rows = [(header_at + reader.line_num, row) for row in reader]
     except csv.Error as error:
         raise FastbirdError(
             f"{path}, line {header_at + reader.line_num}: {error}. Check its quotes."
         ) from error
-    return _tidy(str(path), names, rows)
+    return from_rows(str(path), names, rows)
 
 
 def from_frame(frame: pl.DataFrame) -> Table:
     """A frame that a caller built, read by the same rules as a file."""
-    return _tidy("the table", frame.columns, list(enumerate(frame.cast(pl.String).fill_null("").rows(), 1)))
+    return from_rows(
+        "the table", frame.columns, list(enumerate(frame.cast(pl.String).fill_null("").rows(), 1))
+    )
 
 
 def _header_line(lines: Sequence[str], known_columns: Iterable[str]) -> int | None:
@@ -129,7 +163,8 @@ def _header_line(lines: Sequence[str], known_columns: Iterable[str]) -> int | No
     return hits.index(max(hits)) if max(hits) else None
 
 
-def _tidy(source: str, names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]]) -> Table:
+def from_rows(source: str, names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]]) -> Table:
+    """`rows` are (line number, cells)."""
     named = {name: place for place, name in enumerate(names) if name}
     if repeated := [name for place, name in enumerate(names) if name and named[name] != place]:
         raise FastbirdError(f"{source} has more than one column named {some(repeated)}. Keep one.")
@@ -138,7 +173,7 @@ def _tidy(source: str, names: Sequence[str], rows: Sequence[tuple[int, Sequence[
         if any(cell.strip() for cell in row[width:]):
             raise FastbirdError(f"{source}, line {line} has more cells than the header. Check its quotes.")
     columns = {name: [row[at] if at < len(row) else "" for _, row in rows] for name, at in named.items()}
-    cells = pl.all().str.strip_chars().str.normalize("NFC").str.replace(_ESCAPED_FORMULA, "$1")
+    cells = from_text(pl.all().str.strip_chars().str.normalize("NFC"))
     frame = pl.DataFrame(columns, schema=dict.fromkeys(named, pl.String)).select(cells.replace("", None))
     frame = frame.with_columns(pl.Series(_LINE, [line for line, _ in rows], dtype=pl.Int64))
     return Table(source, frame.filter(pl.any_horizontal(pl.exclude(_LINE).is_not_null())))

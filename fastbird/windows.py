@@ -17,22 +17,44 @@ def fill_out(samples: np.ndarray, length: int) -> np.ndarray:
     return samples if len(samples) == length else np.resize(samples, length)
 
 
-def cut_windows(blocks: Iterable[np.ndarray], length: int, hop: int, shortest: int) -> Iterator[Window]:
-    """Windows every `hop` samples until the last sample is covered, holding only one block at a time.
+def centred(windows: np.ndarray, length: int) -> np.ndarray:
+    """The middle `length` samples of the last axis."""
+    return windows[..., (windows.shape[-1] - length) // 2 :][..., :length]
 
-    The last window may be short. It reaches back to hear at least `shortest` samples, because a few
-    milliseconds repeated would be a buzz.
+
+def cut_windows(
+    blocks: Iterable[np.ndarray], row: int, hop: int, shortest: int, length: int | None = None
+) -> Iterator[Window]:
+    """Rows every `hop` samples until the last sample is covered, holding only one block at a time.
+
+    A window of `length` samples is centred on its row; past the file's ends, the row repeats. The last row
+    may be short. It reaches back to hear at least `shortest` samples, because a few milliseconds repeated
+    would be a buzz.
     """
+    length = length or row
+    before = (length - row) // 2
+    after = length - row - before
     held = np.empty(0, np.float32)
     held_from = start = covered = 0
+
+    def heard() -> np.ndarray:
+        first, end = max(0, min(start, covered - shortest)) - held_from, covered - held_from
+        left, right = held[max(0, first - before) : first], held[end : end + after]
+        if len(left) + end - first + len(right) == length:
+            return held[first - before : end + after]
+        samples = held[first:end].take(np.arange(-before, row + after) % (end - first))
+        samples[before - len(left) : before], samples[before + row :][: len(right)] = left, right
+        return samples
+
     for block in blocks:
         held = np.concatenate([held, block])
-        while start + length <= held_from + len(held):
-            covered = start + length
-            yield Window(start, covered, held[start - held_from : covered - held_from])
+        while start + row + after <= held_from + len(held):
+            covered = start + row
+            yield Window(start, covered, heard())
             start += hop
-        spent = max(0, start - shortest - held_from)
+        spent = max(0, start - shortest - before - held_from)
         held, held_from = held[spent:], held_from + spent
-    total = held_from + len(held)
-    if covered < total:
-        yield Window(start, total, fill_out(held[-max(total - start, shortest) :], length))
+    while covered < held_from + len(held):
+        covered = min(start + row, held_from + len(held))
+        yield Window(start, covered, heard())
+        start += hop

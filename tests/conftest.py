@@ -1,5 +1,7 @@
 import os
+import shutil
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -11,7 +13,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 import fastbird
-from fastbird.tutorial.calls import write_soundscapes, write_training_set
+from fastbird.tutorial.calls import SPECIES, recording, write_soundscapes, write_training_set, write_wav
 from tests.helpers import TINY
 
 settings.register_profile(
@@ -40,6 +42,11 @@ def corpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corpus")
     write_training_set(folder, per_species=5)
     write_soundscapes(folder, count=2, seconds=15)
+    taxa = [
+        f"{name},The {name},Avis {name}us,order{at % 2},family{at % 3}" for at, name in enumerate(SPECIES)
+    ]
+    header = "SPECIES_CODE,PRIMARY_COM_NAME,SCI_NAME,ORDER1,FAMILY"
+    (folder / "eBird_Taxonomy.csv").write_text("\n".join([header, *taxa]))
     return folder
 
 
@@ -56,3 +63,22 @@ def run(corpus, shards):
 @pytest.fixture(scope="session")
 def model(corpus, run):
     return fastbird.export(run, out=corpus / "model")
+
+
+@pytest.fixture(scope="session")
+def background(corpus):
+    random = np.random.default_rng(5)
+    for number in range(3):
+        write_wav(corpus / "background" / f"{number}.wav", recording([], 12, random))
+    return fastbird.shard(corpus / "background", unlabelled=True, out=corpus / "background-shards")
+
+
+@pytest.fixture
+def own_shards(shards):
+    """A copy, for tests that write side tables."""
+    return fastbird.ShardSet(shutil.copytree(shards, "shards/own"))
+
+
+@pytest.fixture
+def soundscapes(corpus):
+    return fastbird.shard(corpus / "soundscapes", unlabelled=True, workers=1)

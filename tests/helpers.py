@@ -7,11 +7,17 @@ import numpy as np
 import soundfile
 import torch
 
+import fastbird
 from fastbird.batch import Batch
 from fastbird.feed.loader import Feed
-from fastbird.feed.plan import CropPlan
+from fastbird.feed.plan import CropPlan, Draws
+from fastbird.feed.pool import Pool
+from fastbird.feed.stretches import whole
 from fastbird.feed.targets import Targets
+from fastbird.inference.scorer import Scorer
+from fastbird.network.classifier import build_classifier
 from fastbird.recipe.schema import TargetsSpec
+from fastbird.training.job import Job, Options
 
 ROOT = Path(__file__).parent.parent
 RATE = 32_000
@@ -67,11 +73,42 @@ def python(*arguments, **variables):
 
 
 def feed_of(data, loader="cpu", device=CPU):
-    return Feed(data, Targets(data.index, data.classes, TargetsSpec()), device, loader)
+    pool = Pool([data])
+    return Feed(pool, Targets(pool, ["main"], data.classes, TargetsSpec()), device, loader)
 
 
 def plan_of(data, window, batch_size, seed=0):
-    return CropPlan(np.arange(len(data)), data.index["samples"].to_numpy(), window, batch_size, seed)
+    return plan_over(data.index["samples"].to_numpy(), window, batch_size, seed)
+
+
+def plan_over(samples, window, batch_size, seed=0):
+    return CropPlan(Draws(whole(np.arange(len(samples)), samples, window), seed), samples, window, batch_size)
+
+
+def network_of(arch="rexnet150", classes=3, *starting_weights, **overrides):
+    recipe = fastbird.load_recipe(overrides={"network.arch": arch} | overrides)
+    return build_classifier(recipe, classes, *starting_weights)
+
+
+def train(shards, overrides=None, **options):
+    return fastbird.train(shards, overrides=TINY | (overrides or {}), **{"device": "cpu"} | options)
+
+
+def job_of(shards, overrides=None, **options):
+    return Job(shards, Options(overrides=TINY | (overrides or {}), **options))
+
+
+def results_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
+
+
+class Peak(Scorer):
+    """Scores a window by its loudest sample."""
+
+    classes, sample_rate, window_samples, identity = ["peak"], RATE, 5 * RATE, "peak"
+
+    def outputs(self, windows):
+        return {"probabilities": np.abs(windows).max(axis=1, keepdims=True)}
 
 
 def batch_of(inputs, targets, **fields):

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +8,9 @@ from hypothesis import strategies as st
 
 from fastbird.audio import AudioFile
 from fastbird.errors import UnreadableAudioError
-from fastbird.windows import cut_windows
-from tests.helpers import RATE, flip_bit, tone, write_audio
+from fastbird.inference.predictor import Predictor
+from fastbird.windows import centred, cut_windows
+from tests.helpers import RATE, Peak, flip_bit, tone, write_audio
 
 
 def read(path, **options):
@@ -92,13 +94,84 @@ def test_an_mp3_with_a_hole_is_read_on_at_about_the_right_time():
     assert len(audio.read()) / RATE == pytest.approx(20, abs=0.1) and audio.damage
 
 
-@pytest.mark.parametrize("name", ["a.flac", "a.wav"])
-def test_a_truncated_file_is_partial(name):
-    content = write_audio(name, tone(20)).read_bytes()
-    Path(name).write_bytes(content[: len(content) // 2])
-    audio = AudioFile(Path(name), RATE)
-    assert len(audio.read()) / RATE == pytest.approx(10, abs=0.5)
-    assert audio.damage
+@pytest.mark.parametrize("name", ["a.flac", "a.wav", "a.aiff", "a.rf64", "a.ogg", "a.mp3"])
+@pytest.mark.parametrize("kept", [0.5, 0.512, 0.9])
+def test_a_truncated_file_is_partial(name, kept):
+    content = write_audio(name, np.random.default_rng(0).uniform(-0.5, 0.5, 20 * RATE)).read_bytes()
+    whole, cut = AudioFile(Path(name), RATE), AudioFile(Path(name), RATE)
+    whole.read()
+    Path(name).write_bytes(content[: 44 + int(kept * (len(content) - 44))])
+    assert len(cut.read()) / RATE == pytest.approx(20 * kept, abs=0.7)
+    assert cut.damage and not whole.damage
+
+
+def test_m4a_with_cover_art_and_the_wrong_extension():
+    with av.open("song.MP3", "w", format="mp4") as container:
+        sound, cover = (
+            container.add_stream("aac", RATE, layout="mono"),
+            container.add_stream("mjpeg", width=16, height=16),
+        )
+        cover.pix_fmt = "yuvj420p"
+        frame = av.AudioFrame.from_ndarray(tone(2)[None], "fltp", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        picture = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
+        container.mux([*cover.encode(picture), *cover.encode(), *sound.encode(frame), *sound.encode()])
+    audio = AudioFile(Path("song.MP3"), RATE)
+    np.testing.assert_allclose(audio.read()[4000:60_000], tone(2)[4000:60_000], atol=0.05)
+    assert not audio.damage
+
+
+def test_a_vbr_mp3_without_its_xing_header_is_read_whole():
+    source = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 2 * RATE), tone(18, level=0.01)])
+    content = write_audio("a.mp3", source, bitrate_mode="VARIABLE", compression_level=0.5).read_bytes()
+    assert b"Xing" in content
+    Path("a.mp3").write_bytes(content[content.index(content[:2], 100) :])
+    audio = AudioFile(Path("a.mp3"), RATE)
+    assert len(audio.read()) / RATE == pytest.approx(20, abs=0.1) and not audio.damage
+
+
+@pytest.mark.parametrize("rate", [8_000, 500_000])
+def test_the_lowest_and_the_highest_rate(rate):
+    np.testing.assert_allclose(
+        read(write_audio("a.wav", tone(1, rate=rate), rate))[999:-999], tone(1)[999:-999], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("20240501_050000T.WAV", "expand it"), ("night.w4v", "vendor's tool")]
+)
+def test_triggered_and_vendor_files_say_what_to_do(name, remedy):
+    write_audio(name, tone(1), format="WAV")
+    with pytest.raises(UnreadableAudioError, match=remedy):
+        read(name)
+    assert len(read(write_audio("NIGHT.WAV", tone(1)))) == RATE
+
+
+@pytest.mark.parametrize("left", [0, -1], ids=["right only", "opposite"])
+def test_a_call_survives_the_mix_to_mono_over_each_channels_own_noise(left):
+    channels = np.random.default_rng(0).normal(0, 0.05, (RATE, 2)) + tone(1, level=0.2)[:, None] * [left, 1]
+    assert np.abs(np.fft.rfft(read(write_audio("a.wav", channels))))[1000] / (RATE / 2) > 0.09
+
+
+def test_times_are_exact_after_twenty_hours():
+    blocks = [np.zeros(3600 * 100, np.float32)] * 20  # at 100 Hz, so that it is quick
+    scorer = Peak()
+    scorer.sample_rate, scorer.window_samples = 100, 500
+    (scored,) = Predictor(scorer, 4.9).run([("night", blocks)])
+    assert scored.times[-1].tolist() == [71_995.7, 72_000] and scored.outcome.seconds == 72_000
+
+
+@given(st.lists(st.integers(0, 40), min_size=1).filter(sum), st.integers(1, 20), st.integers(20, 45))
+def test_a_longer_window_is_centred_on_its_row_and_hears_the_audio_around_it(sizes, hop, length):
+    samples = np.arange(sum(sizes), dtype=np.float32)
+    blocks = np.split(samples, np.cumsum(sizes)[:-1])
+    for row, wide in zip(
+        cut_windows(blocks, 20, hop, 4), cut_windows(blocks, 20, hop, 4, length), strict=True
+    ):
+        assert wide[:2] == row[:2] and np.array_equal(centred(wide.samples, 20), row.samples)
+        places = row.samples[0] - (length - 20) // 2 + np.arange(length)
+        real = (places >= 0) & (places < len(samples))
+        assert len(wide.samples) == length and np.array_equal(wide.samples[real], places[real])
 
 
 def test_nan_playlists_and_headers_alone_are_refused():

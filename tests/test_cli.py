@@ -34,6 +34,15 @@ def test_help_imports_nothing_heavy():
         ("predict {shards} --model {model}", "no audio files"),
         ("predict {shards} --model {model} --hop 6", "--hop"),
         ("evaluate nowhere.parquet --truth x.csv", "nowhere.parquet"),
+        ("detect nowhere.csv", "nowhere.csv"),
+        ("recipes sumx", "Did you mean sumix"),
+        ("annotate {shards}", "--model"),
+        ("train --data {shards} --recipe cad", "--unlabelled"),
+        ("train --data {shards} --recipe sumix-distill", "--teacher"),
+        ("train --data {shards} --recipe squeezeformer-finetune", "--init"),
+        ("train --data {shards} --set targets.call_weights=true", "fastbird annotate"),
+        ("train --data {shards} --noise {shards}", "no use for --noise"),
+        ("predict {shards} --model {model} --blend rank", "--format kaggle"),
     ],
 )
 def test_a_mistake_gives_one_line_and_a_failing_exit(command, cause, shards, model, capsys):

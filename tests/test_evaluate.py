@@ -67,7 +67,7 @@ def test_timed_labels_mark_the_windows_that_they_overlap(text, rows, caplog):
     assert (found.level, found.rows, found.by_class["positives"].to_list()) == ("window", rows, [1, 2])
     assert found.metrics["roc_auc"] == found.metrics["row_f1"] == 1
     assert "other.ogg" in caplog.text
-    assert evaluate(text, unlabelled="absent").rows == 4
+    assert evaluate(text, gaps="absent").rows == 5
 
 
 def test_a_metadata_table_scores_each_file_by_its_maximum_against_its_primary_label():

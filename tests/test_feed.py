@@ -13,10 +13,8 @@ from hypothesis import strategies as st
 import fastbird
 from fastbird import FastbirdError, ShardSet, host
 from fastbird.feed.loader import choose_loader
-from fastbird.feed.plan import CropPlan, Crops
-from fastbird.feed.targets import Targets
-from fastbird.recipe.schema import TargetsSpec
-from tests.helpers import CPU, ROOT, feed_of, flip_bit, plan_of, tone, write_audio
+from fastbird.feed.plan import Crops
+from tests.helpers import CPU, ROOT, feed_of, flip_bit, plan_of, plan_over, tone, write_audio
 
 SAMPLE = ROOT / "benchmarks" / "sample"
 CUDA = torch.device("cuda", 0)
@@ -127,7 +125,7 @@ def test_very_quiet_and_over_full_scale_audio_comes_back_at_its_level(level):
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=20), st.integers(1, 12), st.integers(0, 99))
 def test_the_plan_fills_every_batch_and_visits_each_recording_once_an_epoch(lengths, half_batch, seed):
     samples, count = np.array(lengths), len(lengths)
-    plan, twin = (CropPlan(np.arange(count), samples, 100, 2 * half_batch, seed) for _ in range(2))
+    plan, twin = (plan_over(samples, 100, 2 * half_batch, seed) for _ in range(2))
     steps = [plan.crops(step) for step in range(plan.steps_for(3))]
     visits = np.concatenate([crops.recording for crops in steps])[: 3 * count].reshape(3, count)
     assert (np.sort(visits) == np.arange(count)).all()
@@ -142,19 +140,15 @@ def test_the_plan_fills_every_batch_and_visits_each_recording_once_an_epoch(leng
 
 
 def test_crops_differ_by_epoch_and_by_seed():
-    plans = [CropPlan(np.arange(8), np.full(8, 10**6), 100, 8, seed) for seed in (0, 1)]
+    plans = [plan_over(np.full(8, 10**6), 100, 8, seed) for seed in (0, 1)]
     assert len({tuple(np.sort(plan.crops(step).start)) for plan in plans for step in range(2)}) == 4
 
 
-def test_targets_hold_primary_and_secondary_labels():
-    import polars as pl
-
-    index = pl.DataFrame({"primary": ["b", "c"], "secondary": [["c", "a"], []]})
-    targets, weights = Targets(index, ["a", "b", "c"], TargetsSpec(secondary=0.25))(
-        Crops(np.array([1, 0]), 0, 0, 0)
-    )
-    assert targets.tolist() == [[0, 0, 1], [0.25, 1, 0.25]]
-    assert (weights == 1).all()
+def test_a_flipped_bit_in_a_wav_shard_is_named_even_outside_the_crop(corpus):
+    data = fastbird.shard(corpus / "train_audio", codec="wav", workers=1)
+    flip_bit(data.tars[0], data.index["offset"][2] + data.index["size"][2] - 1)
+    with pytest.raises(FastbirdError, match=data.index["file"][2]):
+        feed_of(data).load(Crops(np.array([1, 2]), np.array([0, 0]), np.array([100, 100]), 100))
 
 
 def test_the_gpu_decoder_is_the_default_on_cuda():

@@ -67,7 +67,7 @@ def test_matches_libflac_on_what_the_encoder_emits(signals):
     frames, expected = [], []
     for kind, length, seed in signals:
         pcm = signal(kind, length, seed)
-        stored = encode.encode_pcm(pcm, RATE, "flac")
+        stored = encode.encode_pcm([pcm], RATE, "flac")
         np.testing.assert_array_equal(libflac(stored.content), pcm)
         offsets = stored.frame_offsets
         frames += [stored.content[begin:end] for begin, end in pairwise(offsets)]

@@ -57,7 +57,7 @@ def test_a_run_learns_and_its_weights_score_the_same_on_the_cpu(dtype, monkeypat
     assert run.metrics["loss"][-3:].mean() < 0.7 * run.metrics["loss"][0]
     data = fastbird.ShardSet(SAMPLE)
     windows = feed_of(data).load(plan_of(data, 160_000, 8).crops(0)).inputs.numpy()
-    on_gpu = type(run.scorer())(run.network().tuned_for(CUDA), run.recipe, run.classes)
+    on_gpu = run.scorer("cuda")
     np.testing.assert_allclose(on_gpu.score(windows), run.scorer().score(windows), atol=0.02)
 
 

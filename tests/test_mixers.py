@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from fastbird.augment.mixers import build_transform
 from fastbird.augment.mixing import mixed, partners
-from fastbird.recipe.schema import ConcatmixSpec, CutmixSpec, MixupSpec, SumixSpec
+from fastbird.augment.transforms import build_transform
+from fastbird.recipe.transforms import ConcatmixSpec, CutmixSpec, MixupSpec, SumixSpec
 from tests.helpers import batch_of
 
 ROWS = 12

@@ -8,20 +8,19 @@ import torch
 import torchaudio
 import torchvision
 
-from fastbird import FastbirdError
-from fastbird.network.classifier import build_classifier
+from fastbird import FastbirdError, load_recipe
 from fastbird.network.frontend import Frontend
 from fastbird.network.padding import resized
-from fastbird.recipe.schema import BceSpec, FrontendSpec, NetworkSpec
+from fastbird.training.losses import bce
 from fastbird.training.objective import Objective
-from tests.helpers import CPU, batch_of, tone
+from tests.helpers import CPU, batch_of, network_of, tone
 
 
 def test_the_front_end_is_torchaudios_mel_with_each_clip_on_its_own():
     clips = torch.from_numpy(
         np.stack([tone(5, 900, 0.9), tone(5, 4000, 1e-3), np.zeros(160_000, np.float32)])
     )
-    found = Frontend(FrontendSpec())(clips)
+    found = Frontend(load_recipe())(clips)
     mel = torchaudio.transforms.MelSpectrogram(32_000, 2048, hop_length=512, f_min=20, n_mels=128)
     for clip, spectrogram in zip(clips[:2], found, strict=False):
         decibels = torchaudio.transforms.AmplitudeToDB(top_db=80)(mel(clip))
@@ -34,7 +33,7 @@ def test_the_front_end_is_torchaudios_mel_with_each_clip_on_its_own():
 
 def test_padded_rexnet_agrees_in_outputs_and_gradients_and_its_padding_stays_zero():
     torch.manual_seed(0)
-    plain = build_classifier(NetworkSpec(), 7).double()
+    plain = network_of("rexnet150", 7).double()
     for weight in plain.parameters():
         weight.data += 0.02 * torch.randn_like(weight)
     padded = deepcopy(plain).tuned_for(CPU)
@@ -64,7 +63,7 @@ def test_padded_rexnet_agrees_in_outputs_and_gradients_and_its_padding_stays_zer
 @pytest.mark.parametrize("arch", ["rexnet150", "efficientnet_b2"])
 def test_network_and_loss_trace_without_a_graph_break(arch):
     torch.compiler.reset()
-    objective = Objective(build_classifier(NetworkSpec(arch=arch), 3).tuned_for(CPU), [BceSpec()])
+    objective = Objective(network_of(arch, 3).tuned_for(CPU), [(1.0, bce)])
     batch = batch_of(torch.randn(2, 32, 40), torch.rand(2, 3))
     assert torch.compile(objective, fullgraph=True, backend="eager", dynamic=False)(batch).isfinite()
 
@@ -73,16 +72,13 @@ def test_network_and_loss_trace_without_a_graph_break(arch):
     "arch", ["test_efficientnet", "timm/test_vit", "test_convnext", "test_mambaout", "densenet121"]
 )
 def test_any_timm_name_takes_both_input_lengths(arch):
-    network = build_classifier(NetworkSpec(arch=arch), 3).tuned_for(CPU)
+    network = network_of(arch, 3).tuned_for(CPU)
     for frames in (40, 80):
         assert network(torch.randn(2, 32, frames)).logits.shape == (2, 3)
 
 
 def test_efficientnet_b2_is_torchvisions_unless_timm_is_named():
-    modules = [
-        list(build_classifier(NetworkSpec(arch=arch), 1).modules())[4]
-        for arch in ("efficientnet_b2", "timm/efficientnet_b2")
-    ]
+    modules = [list(network_of(arch, 1).modules())[4] for arch in ("efficientnet_b2", "timm/efficientnet_b2")]
     assert isinstance(modules[0], torch.nn.Conv2d) and modules[0].in_channels == 1
     assert type(modules[1]).__module__.startswith("timm")
 
@@ -91,12 +87,12 @@ def test_efficientnet_b2_is_torchvisions_unless_timm_is_named():
 def test_local_weights_load_with_the_colour_channels_summed(arch, tmp_path):
     source = timm.create_model("test_resnet") if "timm" in arch else torchvision.models.efficientnet_b2()
     safetensors.torch.save_file(source.state_dict(), tmp_path / "w.safetensors")
-    loaded = list(build_classifier(NetworkSpec(arch=arch), 3, True, tmp_path / "w.safetensors").parameters())
+    loaded = list(network_of(arch, 3, True, tmp_path / "w.safetensors").parameters())
     given = list(source.parameters())
     torch.testing.assert_close(loaded[0], given[0].sum(1, keepdim=True))
     assert torch.equal(loaded[6], given[6])
     with pytest.raises(FastbirdError, match="does not hold weights"):
-        build_classifier(NetworkSpec(arch="test_vit"), 3, True, tmp_path / "w.safetensors")
+        network_of("test_vit", 3, True, tmp_path / "w.safetensors")
 
 
 @pytest.mark.parametrize("arch", ["timm/test_resnet", "efficientnet_b2"])
@@ -107,7 +103,7 @@ def test_weights_that_cannot_be_had_stop_the_run(arch, monkeypatch):
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
     with pytest.raises(FastbirdError, match=r"--weights FILE.*--no-pretrained"):
-        build_classifier(NetworkSpec(arch=arch), 3, pretrained=True)
+        network_of(arch, 3, True)
 
 
 @pytest.mark.parametrize(
@@ -115,4 +111,4 @@ def test_weights_that_cannot_be_had_stop_the_run(arch, monkeypatch):
 )
 def test_an_unknown_network_is_refused(arch, message):
     with pytest.raises(FastbirdError, match=message):
-        build_classifier(NetworkSpec(arch=arch), 3)
+        network_of(arch, 3)

@@ -5,16 +5,7 @@ import pytest
 
 import fastbird
 from fastbird import FastbirdError
-from tests.helpers import RATE, feed_of, plan_of, python, tone, write_audio
-
-
-class Peak:
-    """Scores a window by its loudest sample."""
-
-    classes, sample_rate, window_samples = ["peak"], RATE, 5 * RATE
-
-    def score(self, windows):
-        return np.abs(windows).max(axis=1, keepdims=True)
+from tests.helpers import RATE, Peak, feed_of, plan_of, python, tone, write_audio
 
 
 @pytest.mark.parametrize(
@@ -23,6 +14,7 @@ class Peak:
         (0.3, None, [(0, 0.3)]),
         (5, None, [(0, 5)]),
         (5.01, None, [(0, 5), (5, 5.01)]),
+        (61, None, [(start, min(start + 5, 61)) for start in range(0, 61, 5)]),
         (9, 2.5, [(0, 5), (2.5, 7.5), (5, 9)]),
     ],
 )
@@ -42,14 +34,14 @@ def test_a_long_file_and_two_sites_keep_their_rows_apart(out):
     scores = fastbird.predict(["cards/a", "cards/b", "cards/b/0500.WAV"], Peak(), out=out).scores
     assert scores["file"].to_list() == ["a/0500.WAV"] * 150 + ["b/0500.WAV"]
     assert scores["peak"].to_list() == [*levels, 0.75]
-    assert not list(Path().rglob(".*"))
+    assert not list(Path().rglob(".*fastbird-*"))
 
 
 def test_a_short_clip_is_filled_out_as_in_training():
     write_audio("audio/owl/a.wav", tone(1.2345))
     data, heard = fastbird.shard("audio"), []
     scorer = Peak()
-    scorer.score = lambda windows: heard.append(windows) or np.zeros((1, 1))
+    scorer.outputs = lambda windows: heard.append(windows) or {"probabilities": np.zeros((1, 1))}
     fastbird.predict("audio", scorer)
     np.testing.assert_array_equal(heard[0], feed_of(data).load(plan_of(data, 5 * RATE, 1).crops(0)).inputs)
 
@@ -76,10 +68,10 @@ def test_unreadable_files_are_named_and_failure_keeps_the_old_scores(caplog):
 def test_a_table_of_labels_is_not_overwritten_and_nan_is_not_a_score():
     write_audio("a.wav", tone(1))
     Path("labels.csv").write_text("file,start,end,label\na.wav,0,1,47158\n")
-    with pytest.raises(FastbirdError, match="not a scores table"):
+    with pytest.raises(FastbirdError, match="did not write it"):
         fastbird.predict("a.wav", Peak(), out="labels.csv")
     scorer = Peak()
-    scorer.score = lambda windows: np.full((1, 1), np.nan)
+    scorer.outputs = lambda windows: {"probabilities": np.full((1, 1), np.nan)}
     with pytest.raises(FastbirdError, match="not a number"):
         fastbird.predict("a.wav", scorer)
 
@@ -90,7 +82,8 @@ import sys
 from fastbird.cli import main
 assert main(["shard", "--src", "{corpus}/train_audio", "--workers", "1"]) == 0
 assert main(["predict", "{corpus}/soundscapes", "--model", "{model.path}"]) == 0
-assert main(["evaluate", "scores.csv", "--truth", "{corpus}/labels.csv"]) == 0
+assert main(["evaluate", "scores.csv", "--truth", "{corpus}/labels.csv", "--report", "r.html"]) == 0
+assert main(["detect", "scores.csv", "--clips", "clips", "--threshold", "0.1"]) == 0
 assert "torch" not in sys.modules
 """
     assert "roc_auc" in python("-c", script)

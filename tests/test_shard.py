@@ -31,7 +31,8 @@ def write_files(*names):
 
 def test_the_same_input_gives_the_same_bytes_anywhere_and_on_any_number_of_cores(corpus, shards):
     shutil.copytree(corpus / "train_audio", "elsewhere/train_audio", copy_function=shutil.copy)
-    shutil.copy(corpus / "train_metadata.csv", "elsewhere")
+    for table in ("train_metadata.csv", "eBird_Taxonomy.csv"):
+        shutil.copy(corpus / table, "elsewhere")
     again = fastbird.shard("elsewhere/train_audio", workers=2)
     assert again.path == Path("shards/train_audio")
     assert folder_bytes(again) == folder_bytes(shards)
@@ -71,7 +72,7 @@ def test_the_reference_tool_accepts_every_member_and_its_md5(shards):
 
 
 def test_a_large_set_rolls_over_into_several_tars(corpus, shards, monkeypatch):
-    monkeypatch.setattr("fastbird.shards.tars.TAR_BYTES", 1_000_000)
+    monkeypatch.setattr("fastbird.shards.packing.TAR_BYTES", 1_000_000)
     several = fastbird.verify(fastbird.shard(corpus / "train_audio", workers=1))
     assert len(several.tars) > 3 and several.fingerprint == shards.fingerprint
     for shard, offset in several.index["shard", "offset"].rows():
@@ -158,9 +159,9 @@ def test_a_newer_or_escaping_manifest_is_refused(shards, old, new, message):
 
 
 def folds_of(rows):
-    return with_folds(
-        pl.DataFrame(rows, dict.fromkeys(["primary", "author", "audio_hash"], pl.String), orient="row")
-    )
+    frame = pl.DataFrame(rows, dict.fromkeys(["primary", "source", "audio_hash"], pl.String), orient="row")
+    none = pl.lit([], pl.List(pl.String))
+    return with_folds(frame.with_columns(secondary=none, absent=none))
 
 
 @given(
@@ -173,9 +174,9 @@ def folds_of(rows):
 )
 def test_folds_never_split_a_recordist_or_a_duplicate_and_every_species_can_be_learnt(rows):
     folded = folds_of(rows)
-    validating = folded.filter(pl.col("fold") >= 0).drop_nulls("author")
+    validating = folded.filter(pl.col("fold") >= 0).drop_nulls("source")
     assert (folded.group_by("audio_hash").agg(pl.col("fold").n_unique())["fold"] == 1).all()
-    assert (validating.group_by("author").agg(pl.col("fold").n_unique())["fold"] == 1).all()
+    assert (validating.group_by("source").agg(pl.col("fold").n_unique())["fold"] == 1).all()
     for fold in range(5):
         assert set(folded.filter(pl.col("fold") != fold)["primary"]) == set(folded["primary"])
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastbird import FastbirdError, labels
-from fastbird.scores import read_scores, scores_frame, write_scores
+from fastbird.scores import read_scores, scores_frame, write_parts
 from fastbird.tables import read_table
 
 ROWS = [
@@ -76,7 +76,7 @@ names = st.text("ab=+-@'\",; é1", min_size=1, max_size=6).map(str.strip).filter
 @given(names, st.lists(names, min_size=1, max_size=3, unique=True), st.sampled_from(["s.csv", "s.parquet"]))
 def test_scores_come_back_as_written_and_no_cell_is_a_formula(file, classes, name):
     scores = scores_frame([(file, 0.0, 5.0)], np.full((1, len(classes)), 0.1234567), classes)
-    write_scores([scores, scores], Path(name))
+    write_parts([scores, scores], Path(name), Path(name).suffix)
     assert read_scores(Path(name)).equals(scores.vstack(scores))
     if name == "s.csv":
         cells = [cell for row in csv.reader(Path(name).read_text().splitlines()) for cell in row]

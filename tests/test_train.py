@@ -3,22 +3,20 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from xml.etree import ElementTree
 
 import polars as pl
 import pytest
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastbird
 from fastbird import FastbirdError, Run
 from fastbird.training.step import Step
-from tests.helpers import TINY, TINY_FLAGS, folder_bytes, python
+from tests.helpers import TINY, TINY_FLAGS, folder_bytes, python, train
 
 TIMES = ["rows_per_s", "data_wait"]
-
-
-def train(shards, **options):
-    return fastbird.train(shards, **{"overrides": TINY, "device": "cpu"} | options)
 
 
 def at_step(monkeypatch, wanted, action):
@@ -47,8 +45,10 @@ def test_the_run_folder_describes_the_run(run, shards):
     assert [event.value for event in board.Scalars("train/loss")] == pytest.approx(
         run.metrics["loss"].to_list()
     )
-    truth = held_out.select("file", "primary").rename({"primary": "label"})
-    assert fastbird.evaluate(run.out_of_fold, truth).metrics["roc_auc"] == run.metrics["roc_auc"][-1]
+    for truth in (held_out.select("file", label="primary"), run.path / "oof-labels.csv"):
+        assert fastbird.evaluate(run.out_of_fold, truth).metrics["roc_auc"] == run.metrics["roc_auc"][-1]
+    assert len(ElementTree.parse(run.path / "curves.svg").findall(".//{*}polyline")) == 3
+    assert len(Image.open(run.path / "batch.png").getcolors(10**6)) > 500
 
 
 @pytest.mark.parametrize("stop", ["sigterm", "crash"])
@@ -219,11 +219,10 @@ def test_two_ranks_share_one_shard_validate_once_and_resume(shards):
     held_out = shards.index.with_row_index().filter(fold=0)
     assert unbroken.out_of_fold["file"].to_list() == held_out["file"].to_list()
 
-    from fastbird.feed.plan import first_crops
+    from fastbird.feed.plan import crops_at
     from tests.helpers import feed_of
 
-    crops = first_crops(
-        held_out["index"].cast(pl.Int64).to_numpy(), shards.index["samples"].to_numpy(), 160_000
-    )
+    rows = held_out["index"].cast(pl.Int64).to_numpy()
+    crops = crops_at(rows, 0 * rows, shards.index["samples"].to_numpy(), 160_000)
     alone = unbroken.scorer().score(feed_of(shards).load(crops).inputs.numpy())
     assert unbroken.out_of_fold[unbroken.classes].to_numpy() == pytest.approx(alone, abs=1e-5)

@@ -1,15 +1,22 @@
 """The mixers. Each moves inputs, targets and weights together."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from fastbird.augment.mixing import beta, mixed, partners
-from fastbird.batch import Batch, Transform
-from fastbird.recipe.schema import ConcatmixSpec, CutmixSpec, MixupSpec, SumixSpec, TransformSpec
+from fastbird.augment.chance import beta, chosen, stripes, uniform
+from fastbird.augment.mixing import mixed, partners, with_labels_of
+from fastbird.batch import Batch
+from fastbird.recipe.transforms import (
+    ConcatmixSpec,
+    CutmixSpec,
+    MixtureMaskSpec,
+    MixupSpec,
+    SoundscapeMixSpec,
+    SumixSpec,
+    TrimixSpec,
+)
+
+_QUIETEST = 1e-12
 
 
 def concatmix(batch: Batch, spec: ConcatmixSpec) -> Batch:
@@ -51,13 +58,40 @@ def _stripe(size: int, share: Tensor) -> Tensor:
     return (positions - torch.rand_like(share)).abs() < share / 2
 
 
-_MIXERS: dict[type[TransformSpec], Callable[[Batch, Any], Batch]] = {
-    ConcatmixSpec: concatmix,
-    SumixSpec: sumix,
-    MixupSpec: mixup,
-    CutmixSpec: cutmix,
-}
+def trimix(batch: Batch, spec: TrimixSpec) -> Batch:
+    """Each row is summed with up to two others, and has all their labels."""
+    first, rows = partners(batch, shifted=True), torch.arange(len(batch.inputs), device=batch.inputs.device)
+    own = torch.where(batch.mixable[:, None], uniform(batch.inputs, spec.min_gain, spec.max_gain), 1)
+    result = batch._replace(inputs=own * batch.inputs)
+    for partner in (first, first[first]):
+        joins = chosen(own, spec.each)[:, 0] & (partner != rows)
+        result.inputs.addcmul_(
+            batch.inputs[partner], uniform(own, spec.min_gain, spec.max_gain) * joins[:, None]
+        )
+        result = with_labels_of(result, joins, 1.0, batch.targets[partner], batch.weights[partner])
+    return result
 
 
-def build_transform(spec: TransformSpec) -> Transform:
-    return partial(_MIXERS[type(spec)], spec=spec)  # type: ignore[call-arg]
+def soundscape_mix(batch: Batch, spec: SoundscapeMixSpec) -> Batch:
+    """Each row is mixed evenly, at equal power, with a soundscape and its sharpened pseudo-labels."""
+    assert batch.soundscapes is not None
+    other, joins = batch.soundscapes, chosen(batch.inputs, spec.rows) & batch.mixable[:, None]
+    heard = other.inputs.repeat(1, batch.inputs.shape[1] // other.inputs.shape[1])
+    inputs = torch.addcmul(batch.inputs, heard, joins * level_ratio(batch.inputs, heard))
+    return with_labels_of(
+        batch._replace(inputs=inputs), joins[:, 0], 1.0, other.targets**spec.power, other.weights
+    )
+
+
+def level_ratio(signal: Tensor, other: Tensor) -> Tensor:
+    """[B, 1]: the gain that makes each row of `other` as loud as `signal`. Over silence it stays as it is."""
+    wanted, found = (torch.linalg.vector_norm(rows, dim=1, keepdim=True) for rows in (signal, other))
+    return torch.where(wanted > 0, wanted / found.clamp(min=_QUIETEST), 1)
+
+
+def mixture_mask(batch: Batch, spec: MixtureMaskSpec) -> Batch:
+    """Inside random stripes of time and frequency, the mean of the row and a partner. Targets stay."""
+    inputs = batch.inputs
+    bands, frames = (stripes(inputs, size, spec.stripes, spec.share) for size in inputs.shape[1:])
+    inside = (bands[:, :, None] | frames[:, None]) & chosen(inputs, spec.rows)
+    return batch._replace(inputs=torch.where(inside, (inputs + inputs[partners(batch)]) / 2, inputs))

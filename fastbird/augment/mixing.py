@@ -25,24 +25,24 @@ def partners(batch: Batch, shifted: bool = False) -> Tensor:
 
 
 def mixed(batch: Batch, inputs: Tensor, partner: Tensor, own: Tensor | float, other: Tensor | float) -> Batch:
-    """The batch with new `inputs`, whose rows hold the shares `own` and `other` of two rows' targets.
+    """The batch with new `inputs`, whose rows hold the shares `own` and `other` of two rows' targets."""
+    theirs = other * batch.targets[partner]
+    return with_labels_of(batch._replace(inputs=inputs), batch.mixable, own, theirs, batch.weights[partner])
 
-    A class's weight is the target-weighted mean over the rows that have it. Where neither has it, it is the
-    plain mean, or 0 if one of them left the class unchecked.
+
+def with_labels_of(
+    batch: Batch, rows: Tensor, own: Tensor | float, theirs: Tensor, their_weights: Tensor
+) -> Batch:
+    """In the chosen `rows`, targets become the share `own` of themselves plus `theirs`, capped at 1.
+
+    A class's weight is the target-weighted mean over the sources that have it. Where neither has it, it is
+    the plain mean, or 0 if one of them left the class unchecked.
     """
-    ours, theirs = own * batch.targets, other * batch.targets[partner]  # [B, C]
-    our_weights, their_weights = batch.weights, batch.weights[partner]
+    ours, our_weights = own * batch.targets, batch.weights  # [B, C]
     total = ours + theirs
     present = (ours * our_weights + theirs * their_weights) / total
     absent = torch.where((our_weights > 0) & (their_weights > 0), (our_weights + their_weights) / 2, 0)
     return batch._replace(
-        inputs=inputs,
-        targets=torch.where(batch.mixable[:, None], total.clamp(max=1), batch.targets),
-        weights=torch.where(total > 0, present, absent),
+        targets=torch.where(rows[:, None], total.clamp(max=1), batch.targets),
+        weights=torch.where(rows[:, None], torch.where(total > 0, present, absent), our_weights),
     )
-
-
-def beta(alpha: float, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    concentration = torch.full(shape, alpha, device=device)
-    # Validating the arguments would read them back to the host.
-    return torch.distributions.Beta(concentration, concentration, validate_args=False).sample()

@@ -33,7 +33,11 @@ def logging_to_stderr(quiet: bool) -> Iterator[None]:
         log.propagate = True
 
 
-def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+def print_result(result: Any, as_json: bool) -> None:
+    if hasattr(result, "to_toml"):
+        print(result.model_dump_json(indent=2) if as_json else result.to_toml().rstrip())
+        return
+    figures = result if isinstance(result, Mapping) else result.summary()
     if as_json:
         print(json.dumps(figures, indent=2))
         return

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,30 +13,34 @@ from fastbird.errors import FastbirdError
 from fastbird.folders import StoredFile, write_bytes
 from fastbird.inference.model import Spectrogram
 from fastbird.inference.runtime import openvino
-from fastbird.training.scorer import NetworkScorer
+from fastbird.training.scorer import NetworkScorer, scored
 
 
 class _FromMelPower(nn.Module):
-    def __init__(self, scorer: NetworkScorer) -> None:
+    def __init__(self, scorer: NetworkScorer, classes: Sequence[str]) -> None:
         super().__init__()
         self.scale, self.network = scorer.frontend.scale, scorer.network
+        self.order = torch.tensor([scorer.classes.index(name) for name in classes])
 
-    def forward(self, power: Tensor) -> Tensor:  # [1, mels, frames] to [1, C]
-        return self.network(self.scale(power)).logits.sigmoid()
+    def forward(self, power: Tensor) -> tuple[Tensor, Tensor]:  # [1, mels, frames] to [1, C] and [1, width]
+        outputs = scored(self.network, self.scale(power))
+        return outputs["probabilities"].index_select(1, self.order), outputs["embeddings"]
 
 
-def convert(scorer: NetworkScorer) -> "openvino.Model":
+def convert(scorer: NetworkScorer, classes: Sequence[str]) -> "openvino.Model":
+    """The graph gives its probabilities in the order of `classes`."""
     example = scorer.frontend.mel(torch.randn(1, scorer.window_samples)).contiguous()
     try:
         with warnings.catch_warnings(action="ignore"):  # tracing warns of shapes, which are fixed here
             graph = openvino.convert_model(
-                _FromMelPower(scorer).eval(), example_input=example, input=[example.shape]
+                _FromMelPower(scorer, classes).eval(), example_input=example, input=[example.shape]
             )
     except Exception as error:  # the converter's errors share no base class
         reason = str(error).strip().splitlines()[-1]
         raise FastbirdError(f"OpenVINO cannot convert this network: {reason}") from error
     graph.input().tensor.set_names({"mel_power"})
-    graph.output().tensor.set_names({"probabilities"})
+    graph.output(0).tensor.set_names({"probabilities"})
+    graph.output(1).tensor.set_names({"embedding"})
     return graph
 
 
@@ -52,4 +57,9 @@ def save_spectrogram(scorer: NetworkScorer, path: Path) -> Spectrogram:
     mel, content = scorer.frontend.mel, io.BytesIO()
     np.savez_compressed(content, window=mel.spectrogram.window.numpy(), filters=mel.mel_scale.fb.T.numpy())
     write_bytes(path, content.getvalue())
-    return Spectrogram(arrays=StoredFile.of(path), hop=mel.hop_length)
+    return Spectrogram(
+        arrays=StoredFile.of(path),
+        hop=mel.hop_length,
+        sample_rate=scorer.sample_rate,
+        window_samples=scorer.window_samples,
+    )

@@ -26,6 +26,7 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def read_wav(reader: CropReader, device: torch.device, crops: Crops) -> Tensor:
+    reader.verify_once(crops.recording)
     pcm = staging((len(crops.start), crops.window), torch.int16, device)
     rows, offsets = pcm.numpy(), reader.pcm_offsets(crops)
     reader.for_each_row(
@@ -38,7 +39,7 @@ def read_wav(reader: CropReader, device: torch.device, crops: Crops) -> Tensor:
 def flac_file(reader: CropReader, crops: Crops, runs: FrameRuns, row: int) -> np.ndarray:
     """A row's run of frames, with a header that makes it a FLAC file."""
     content = np.empty(FLAC_HEADER_BYTES + runs.bounds[row, -1], np.uint8)
-    content.data[:FLAC_HEADER_BYTES] = flac_header(reader.data.manifest.sample_rate, int(runs.samples[row]))
+    content.data[:FLAC_HEADER_BYTES] = flac_header(reader.data.sample_rate, int(runs.samples[row]))
     reader.read_into(content[FLAC_HEADER_BYTES:], crops.recording[row], runs.offset[row])
     return content
 

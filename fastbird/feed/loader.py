@@ -14,10 +14,10 @@ from fastbird.batch import Batch
 from fastbird.errors import FastbirdError
 from fastbird.feed.decoders import Decoder, decode_flac, read_wav, upload
 from fastbird.feed.plan import Crops
+from fastbird.feed.pool import Pool
 from fastbird.feed.reader import CropReader
 from fastbird.feed.targets import Targets
 from fastbird.shards.codec import FULL_SCALE
-from fastbird.shards.shardset import ShardSet
 from fastbird.windows import fill_out
 
 LOADERS = ("triton", "cpu", "dali")
@@ -46,10 +46,10 @@ def _is_installed(*modules: str) -> bool:
 
 class Feed:
     def __init__(
-        self, data: ShardSet, targets: Targets, device: torch.device, loader: str, threads: int | None = None
+        self, data: Pool, targets: Targets, device: torch.device, loader: str, threads: int | None = None
     ) -> None:
         self.device, self.loader = device, loader
-        only_copies = loader == "triton" or data.manifest.codec == "wav"
+        only_copies = loader == "triton" or data.codec == "wav"
         self.threads = threads or (min(_COPY_THREADS, host.cores()) if only_copies else host.cores())
         self._reader = CropReader(data, self.threads)
         self._decode = _decoder(loader, self._reader, device)
@@ -62,13 +62,15 @@ class Feed:
 
     def load(self, crops: Crops) -> Batch:
         """One batch, on the current thread and stream."""
-        targets, weights = self._targets(crops)
-        return Batch(
-            self._waveforms(crops),
-            upload(targets, self.device),
-            upload(weights, self.device),
-            domain=torch.zeros(len(targets), dtype=torch.int64, device=self.device),
-            mixable=torch.ones(len(targets), dtype=torch.bool, device=self.device),
+        waveforms, labels = self._waveforms(crops), self._targets(crops)
+        fields = {
+            name: upload(array, self.device) for name, array in labels._asdict().items() if array is not None
+        }
+        every, noise_from = Batch(waveforms, **fields), len(waveforms) - crops.noise  # type: ignore[arg-type]
+        own = noise_from - crops.soundscapes
+        return every.map(lambda rows: rows[:own])._replace(
+            noise=waveforms[noise_from:] if crops.noise else None,
+            soundscapes=every.map(lambda rows: rows[own:noise_from]) if crops.soundscapes else None,
         )
 
     def batches(self, plan: Iterable[Crops]) -> Generator[Batch, None, None]:
@@ -80,8 +82,8 @@ class Feed:
             for batch, ready in loaded:
                 consumer = torch.cuda.current_stream(self.device)
                 consumer.wait_event(ready)
-                for tensor in batch:
-                    if tensor is not None:
+                for tensor in batch:  # the soundscapes are views of these
+                    if isinstance(tensor, Tensor):
                         tensor.record_stream(consumer)
                 yield batch
 
@@ -115,4 +117,4 @@ def _decoder(loader: str, reader: CropReader, device: torch.device) -> Decoder:
         from fastbird.feed.dali_decoder import DaliDecoder
 
         return DaliDecoder(reader, device)
-    return partial(read_wav if reader.data.manifest.codec == "wav" else decode_flac, reader, device)
+    return partial(read_wav if reader.data.codec == "wav" else decode_flac, reader, device)

@@ -1,50 +1,113 @@
 """The crop plan: which samples form each batch, as a pure function of seed, step and rank."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from fastbird.feed.pool import Intervals, Pool
+from fastbird.feed.stretches import Stretches
+
+_ROWS_A_NOISE_CROP = 4
+
 
 class Crops(NamedTuple):
-    recording: np.ndarray  # [B] rows of the index
+    recording: np.ndarray  # [B] rows of the pool
     start: np.ndarray  # [B] first sample
     length: np.ndarray  # [B] less than `window` where the recording is
     window: int
+    # The last rows are material for transforms: soundscapes, then noise.
+    soundscapes: int = 0
+    noise: int = 0
 
 
-def first_crops(recordings: np.ndarray, samples: np.ndarray, window: int) -> Crops:
-    """The opening of each recording, as validation hears it. `samples` covers the whole index."""
-    return Crops(recordings, np.zeros_like(recordings), np.minimum(samples[recordings], window), window)
+def crops_at(recordings: np.ndarray, starts: np.ndarray, samples: np.ndarray, window: int) -> Crops:
+    """`samples` covers the whole pool."""
+    return Crops(recordings, starts, np.minimum(samples[recordings], window), window)
 
 
-class CropPlan:
-    """An epoch is one random crop of each recording. Epochs run on, so that every batch is full."""
+Placement = Callable[[Stretches, np.random.Generator], np.ndarray]  # a start for each stretch
+
+
+def anywhere(stretches: Stretches, random: np.random.Generator) -> np.ndarray:
+    return random.integers(stretches.earliest, stretches.latest, endpoint=True)
+
+
+def aligned(pool: Pool, window: int, windows: Intervals | None) -> Placement:
+    """Each crop moves to be centred on the nearest of a teacher's `windows`, if there are any."""
+    if windows is None:
+        return anywhere
+
+    def place(stretches: Stretches, random: np.random.Generator) -> np.ndarray:
+        starts, origins = anywhere(stretches, random), pool.origins[stretches.recording]
+        lengths = np.minimum(pool.samples[stretches.recording], window)
+        nearest = windows.nearest(origins + starts, origins + starts + lengths)
+        centred = (windows.starts[nearest] + windows.ends[nearest] - window) // 2 - origins
+        return np.where(nearest < 0, starts, centred.clip(stretches.earliest, stretches.latest))
+
+    return place
+
+
+class Draws:
+    """An endless list of crops: one of each stretch in a new order, epoch after epoch."""
 
     def __init__(
-        self, recordings: np.ndarray, samples: np.ndarray, window: int, batch_size: int, seed: int
+        self, stretches: Stretches, seed: int, stream: int = 0, placement: Placement = anywhere
     ) -> None:
-        self.recordings, self.window, self.batch_size, self.seed = recordings, window, batch_size, seed
-        self._samples = samples
+        self._stretches, self._seed, self._stream, self._placement = stretches, seed, stream, placement
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 
+    def __len__(self) -> int:
+        return len(self._stretches.recording)
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """[2, places]: recordings, and starts."""
+        epochs, within = np.divmod(places, len(self))
+        drawn = [self._epoch(int(epoch))[:, within[epochs == epoch]] for epoch in np.unique(epochs)]
+        return np.concatenate([np.empty((2, 0), np.int64), *drawn], axis=1)
+
+    def _draw_epoch(self, epoch: int) -> np.ndarray:
+        random = np.random.default_rng([self._seed, epoch, 0, self._stream])
+        shuffled = self._stretches.where(random.permutation(len(self)))
+        return np.stack([shuffled.recording, self._placement(shuffled, random)])
+
+
+@dataclass(frozen=True)
+class CropPlan:
+    """Epochs run on, so that every batch is full."""
+
+    labelled: Draws
+    samples: np.ndarray  # of each recording in the pool
+    window: int
+    batch_size: int
+    unlabelled: Draws | None = None
+    unlabelled_share: float = 0.0
+    soundscapes: Draws | None = None
+    noise: Draws | None = None
+
+    @property
+    def labelled_rows(self) -> int:
+        return self.batch_size - round(self.batch_size * self.unlabelled_share)
+
     def steps_for(self, epochs: int) -> int:
-        return -(-epochs * len(self.recordings) // self.batch_size)
+        return -(-epochs * len(self.labelled) // self.labelled_rows)
 
     def epochs_after(self, steps: int) -> int:
-        return steps * self.batch_size // len(self.recordings)
+        return steps * self.labelled_rows // len(self.labelled)
 
     def crops(self, step: int, rank: int = 0, ranks: int = 1) -> Crops:
         """This rank's share of the step's batch."""
-        places = step * self.batch_size + np.arange(rank, self.batch_size, ranks)
-        epochs, within = np.divmod(places, len(self.recordings))
-        drawn = [self._epoch(int(epoch))[:, within[epochs == epoch]] for epoch in np.unique(epochs)]
-        recording, start = np.concatenate(drawn, axis=1)
-        return Crops(recording, start, np.minimum(self._samples[recording], self.window), self.window)
-
-    def _draw_epoch(self, epoch: int) -> np.ndarray:
-        """[2, recordings]: the recordings in order, and their crops' starts."""
-        random = np.random.default_rng([self.seed, epoch])
-        order = random.permutation(self.recordings)
-        last_start = np.maximum(self._samples[order] - self.window, 0)
-        return np.stack([order, random.integers(0, last_start, endpoint=True)])
+        rows, split = np.arange(rank, self.batch_size, ranks), self.labelled_rows
+        noise_rows = -(-len(rows) // _ROWS_A_NOISE_CROP) if self.noise else 0
+        parts = [self.labelled.at(step * split + rows[rows < split])]
+        if self.unlabelled:
+            parts.append(self.unlabelled.at(step * (self.batch_size - split) + rows[rows >= split] - split))
+        if self.soundscapes:
+            parts.append(self.soundscapes.at(step * self.batch_size + rows))
+        if self.noise:
+            parts.append(self.noise.at((step * ranks + rank) * noise_rows + np.arange(noise_rows)))
+        recordings, starts = np.concatenate(parts, axis=1)
+        crops = crops_at(recordings, starts, self.samples, self.window)
+        return crops._replace(soundscapes=len(rows) if self.soundscapes else 0, noise=noise_rows)

@@ -1,6 +1,7 @@
 """Where a crop's bytes lie in the tars, and threads that read them."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -8,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbird.feed.plan import Crops
+from fastbird.feed.pool import Pool
 from fastbird.shards.codec import FRAME_SAMPLES, MAX_FRAME_BYTES, WAV_HEADER_BYTES
-from fastbird.shards.shardset import ShardSet
 
 
 class FrameRuns(NamedTuple):
@@ -22,11 +23,12 @@ class FrameRuns(NamedTuple):
 
 
 class CropReader:
-    def __init__(self, data: ShardSet, threads: int) -> None:
+    def __init__(self, data: Pool, threads: int) -> None:
         self.data, self.threads = data, threads
-        self.samples, self._tar, self._offset, self._first_frame = (
-            data.index[name].to_numpy() for name in ("samples", "shard", "offset", "first_frame")
+        self.samples, self._tar, self._offset = (
+            data.index[name].to_numpy() for name in ("samples", "shard", "offset")
         )
+        self._verified: set[tuple[int, int]] = set()
         self._files = [tar.open("rb", buffering=0) for tar in data.tars]
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="fastbird-read")
 
@@ -38,12 +40,23 @@ class CropReader:
     def pcm_offsets(self, crops: Crops) -> np.ndarray:
         return self._offset[crops.recording] + WAV_HEADER_BYTES + 2 * crops.start
 
+    def verify_once(self, recordings: np.ndarray) -> None:
+        """WAV has no checksums of its own, so each recording is checked whole when it is first met."""
+        places = zip(self._tar[recordings].tolist(), self._offset[recordings].tolist(), strict=True)
+        new = {
+            place: row for place, row in zip(places, recordings, strict=True) if place not in self._verified
+        }
+        if new:
+            located = [self.data.locate(recording) for recording in new.values()]
+            self.for_each_row(len(new), lambda at: deque(located[at][0].member(located[at][1]), maxlen=0))
+            self._verified.update(new)
+
     def frame_runs(self, crops: Crops) -> FrameRuns:
         first, skip = np.divmod(crops.start, FRAME_SAMPLES)
         frames = -(-(skip + crops.length) // FRAME_SAMPLES)  # [B]
         wanted = np.minimum(np.arange(frames.max() + 1), frames[:, None])  # [B, frames + 1]
-        offsets = self.data.frame_offsets[(self._first_frame[crops.recording] + first)[:, None] + wanted]
-        bounds = offsets.astype(np.int64) - offsets[:, :1]
+        offsets = self.data.frame_offsets(crops.recording, first[:, None] + wanted)
+        bounds = offsets - offsets[:, :1]
         sizes = np.diff(bounds)
         implausible = ((sizes <= 0) & (np.diff(wanted) > 0) | (sizes > MAX_FRAME_BYTES)).any(axis=1)
         if implausible.any():
@@ -55,7 +68,7 @@ class CropReader:
         if os.preadv(self._files[self._tar[recording]].fileno(), [buffer.data], offset) != buffer.nbytes:
             raise self.data.damaged(recording)
 
-    def for_each_row(self, rows: int, work: Callable[[int], None]) -> None:
+    def for_each_row(self, rows: int, work: Callable[[int], object]) -> None:
         """Threads take rows as they become free. One task each keeps the cost per row low."""
         remaining = iter(range(rows))
 

@@ -1,32 +1,44 @@
 """An exported model: a folder that describes itself, and the scorer that runs it."""
 
+import hashlib
 import io
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import soxr
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fastbird import host
-from fastbird.errors import FastbirdError
 from fastbird.folders import Manifest, PathLike, Record, StoredFile
+from fastbird.inference.scorer import Outputs, Scorer
 from fastbird.inference.spectrogram import MelPower
+from fastbird.recipe.postprocessing import PostprocessSpec
+from fastbird.windows import centred
+
+Blend = Literal["mean", "rank"]
+SampleRate = Annotated[int, Field(ge=8_000, le=500_000)]
+Samples = Annotated[int, Field(gt=0, le=30_000_000)]
 
 
 class Spectrogram(Record):
     arrays: StoredFile  # an .npz of `window` and `filters`
     hop: PositiveInt
+    sample_rate: SampleRate
+    window_samples: Samples
 
 
 class Member(Record):
-    """A graph from mel power [1, mels, frames] to probabilities [1, classes]."""
+    """A graph from mel power [1, mels, frames] to probabilities [1, classes] and an embedding [1, width]."""
 
     graph: StoredFile
     weights: StoredFile
     spectrogram: Spectrogram
+    shifts: Annotated[list[int], Field(min_length=1, max_length=8)]  # in samples; their scores are averaged
     share: NonNegativeFloat  # of the blend
     run_sha256: str  # of the run's weights
     recipe: dict[str, Any]  # for people to read
@@ -38,21 +50,28 @@ class ModelManifest(Manifest):
     kind: Literal["model"] = "model"
     format_version: int = 1
     classes: list[str]
-    sample_rate: Annotated[int, Field(ge=8_000, le=500_000)]
-    window_samples: Annotated[int, Field(gt=0, le=30_000_000)]
+    sample_rate: SampleRate  # the members' highest
+    window_samples: Samples  # the members' longest
     members: Annotated[list[Member], Field(min_length=1)]
+    postprocess: tuple[PostprocessSpec, ...]
+    submission_blend: Blend
+    precision: Literal["f32", "int8"]
+    learnt: StoredFile
+    request: str  # a checksum of what `export` was asked for
     versions: dict[str, str]
     checks: dict[str, float] = Field(default_factory=dict)
 
 
-class Model:
-    """Scores windows on all cores. Each window is scored alone, so no score depends on its neighbours."""
+class Model(Scorer):
+    """Scores windows on all cores. Each window is scored alone, so no score depends on its batch."""
 
     def __init__(self, path: PathLike, manifest: ModelManifest | None = None) -> None:
         self.path = Path(path)
         self.manifest = manifest or ModelManifest.read(self.path)
-        self.classes = self.manifest.classes
+        self.classes, self.postprocess = self.manifest.classes, self.manifest.postprocess
         self.sample_rate, self.window_samples = self.manifest.sample_rate, self.manifest.window_samples
+        self.identity = hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
+        self.shares = np.array([member.share for member in self.manifest.members])
         self._threads = ThreadPoolExecutor(host.cores(), thread_name_prefix="fastbird-score")
         self._local = threading.local()
 
@@ -62,40 +81,68 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
 
-    def score(self, windows: np.ndarray) -> np.ndarray:
-        """[B, window_samples] at `sample_rate` to probabilities [B, classes]."""
-        if windows.ndim != 2 or windows.shape[1] != self.window_samples:
-            raise FastbirdError(
-                f"Windows must have the shape [B, {self.window_samples}], not {list(windows.shape)}."
-            )
-        self._graphs, self._mels  # noqa: B018 (loaded once, before the threads need them)
-        scored = list(self._threads.map(self._score_one, windows.astype(np.float32, copy=False)))
-        return np.array(scored, np.float32).reshape(len(windows), len(self.classes))
+    @cached_property
+    def learnt(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset(self.manifest.learnt.read(self.path).decode().split())
+
+    def load(self) -> None:
+        """Compile the members now, rather than on first use."""
+        self._graphs, self._mels  # noqa: B018
+
+    def outputs(self, windows: np.ndarray, only: Sequence[int] | None = None) -> Outputs:
+        """With `only` some members, the others' scores are NaN and their shares go to the rest."""
+        self.load()
+        used = list(range(len(self.shares)) if only is None else only)
+        by_member = np.full((len(windows), len(self.shares), len(self.classes)), np.nan, np.float32)
+        scores, embeddings = zip(*self._threads.map(partial(self._score_one, used), windows), strict=True)
+        by_member[:, used] = scores
+        blend = (
+            np.average(by_member[:, used], axis=1, weights=self.shares[used]).clip(0, 1).astype(np.float32)
+        )
+        return {"probabilities": blend, "members": by_member, "embeddings": np.stack(embeddings)}
 
     def summary(self) -> dict[str, Any]:
-        return {"path": str(self.path), "classes": len(self.classes)} | self.manifest.checks
+        shares = {str(number + 1): share for number, share in enumerate(self.shares.tolist())}
+        facts = {"path": str(self.path), "classes": len(self.classes), "precision": self.manifest.precision}
+        return facts | {"shares": shares if len(shares) > 1 else None} | self.manifest.checks
 
-    def _score_one(self, window: np.ndarray) -> np.ndarray:
+    def heard(self, window: np.ndarray, spectrogram: Spectrogram) -> np.ndarray:
+        """The samples of a window that a member takes."""
+        if spectrogram.sample_rate != self.sample_rate:
+            window = soxr.resample(window, self.sample_rate, spectrogram.sample_rate)
+        return centred(window, spectrogram.window_samples)
+
+    def power(self, window: np.ndarray, spectrogram: Spectrogram, shift: int = 0) -> np.ndarray:
+        heard = self.heard(window, spectrogram)
+        return self._mels[spectrogram](np.roll(heard, shift) if shift else heard)
+
+    def _score_one(self, used: Sequence[int], window: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each member's probabilities, and their embeddings end to end."""
         if not hasattr(self._local, "requests"):
             self._local.requests = [graph.create_infer_request() for graph in self._graphs]
-        powers = {spectrogram: mel(window) for spectrogram, mel in self._mels.items()}
-        blend = np.zeros(len(self.classes))
-        for member, request in zip(self.manifest.members, self._local.requests, strict=True):
-            blend += member.share * request.infer(powers[member.spectrogram], share_inputs=True)[0][0]
-        return blend.clip(0, 1)
+        members = [self.manifest.members[number] for number in used]
+        wanted = {(member.spectrogram, shift) for member in members for shift in member.shifts}
+        powers = {key: self.power(window, *key) for key in wanted}  # each once, however many members share it
+        scores, embeddings = [], []
+        for number, member in zip(used, members, strict=True):
+            infer = partial(self._local.requests[number].infer, share_inputs=True)
+            copies = [infer(powers[member.spectrogram, shift]) for shift in member.shifts]
+            scores.append(np.mean([copy[0][0] for copy in copies], axis=0))
+            embeddings.append(np.mean([copy[1][0] for copy in copies], axis=0))
+        return scores, np.concatenate(embeddings)
 
     @cached_property
     def _graphs(self) -> list[Any]:
-        from fastbird.inference.runtime import compile_graph
+        from fastbird.inference.runtime import compile_graph, read_graph
 
         members = self.manifest.members
         return [
-            compile_graph(m.graph.read(self.path), m.weights.read(self.path), host.cores()) for m in members
+            compile_graph(read_graph(m.graph.read(self.path), m.weights.read(self.path)), host.cores())
+            for m in members
         ]
 
     @cached_property
     def _mels(self) -> dict[Spectrogram, MelPower]:
-        """Each distinct spectrogram once, however many members share it."""
         mels = {}
         for spectrogram in {member.spectrogram for member in self.manifest.members}:
             arrays = np.load(io.BytesIO(spectrogram.arrays.read(self.path)))

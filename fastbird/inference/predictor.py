@@ -1,33 +1,19 @@
-"""The predictor: audio files through any scorer, as a stream of scores."""
+"""The predictor: recordings through any scorer, one recording's scores at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
-from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from fastbird import host
-from fastbird.audio import AudioFile
 from fastbird.errors import FastbirdError, UnreadableAudioError
-from fastbird.scores import scores_frame
-from fastbird.windows import cut_windows
+from fastbird.inference.postprocess import postprocessed
+from fastbird.inference.scorer import Outputs, Scorer
+from fastbird.windows import Window, cut_windows
 
 _BATCH_WINDOWS = 64
 _SHORTEST_TAIL_SECONDS = 1.0
-
-Row = tuple[str, float, float]  # file, start, end
-
-
-class Scorer(Protocol):
-    classes: list[str]
-    sample_rate: int
-    window_samples: int
-
-    def score(self, windows: np.ndarray) -> np.ndarray:
-        """[B, window_samples] float32 to probabilities [B, classes]."""
 
 
 class Outcome(NamedTuple):
@@ -37,48 +23,98 @@ class Outcome(NamedTuple):
     problem: str | None
 
 
+class Scored(NamedTuple):
+    outcome: Outcome
+    times: np.ndarray  # [rows, 2] start and end, in seconds
+    outputs: Outputs  # empty for a skipped file
+
+
 class Predictor:
-    def __init__(self, scorer: Scorer, hop_seconds: float | None = None, channel: int | None = None) -> None:
-        self.scorer, self.channel = scorer, channel
-        row_seconds = scorer.window_samples / scorer.sample_rate
-        if hop_seconds is not None and not 0.01 <= hop_seconds <= row_seconds:
-            raise FastbirdError(f"--hop must be from 0.01 to {row_seconds:g} seconds, the length of a row.")
-        if channel is not None and channel < 1:
-            raise FastbirdError("--channel counts from 1, the left channel.")
+    def __init__(
+        self,
+        scorer: Scorer,
+        hop_seconds: float | None = None,
+        keep: Sequence[str] = ("probabilities",),
+        raw: bool = False,
+    ) -> None:
+        """`keep` names the scorer's outputs that are wanted. If `raw`, its post-processing is left out."""
+        self.scorer, self._keep, self._steps = scorer, keep, () if raw else scorer.postprocess
+        row_seconds = scorer.row_samples / scorer.sample_rate
+        if hop_seconds is not None and not 0.1 <= hop_seconds <= row_seconds:
+            raise FastbirdError(f"--hop must be from 0.1 to {row_seconds:g} seconds, the length of a row.")
         self.hop = round((hop_seconds or row_seconds) * scorer.sample_rate)
 
-    def scores(self, files: Mapping[str, Path], report: Callable[[Outcome], None]) -> Iterator[pl.DataFrame]:
-        """Parts of a scores table. Decoding runs a little ahead; `report` hears of each file as it ends."""
-        with closing(host.prefetched(self._batches(files, report), depth=2)) as batches:
-            for rows, windows in batches:
-                yield scores_frame(rows, self.scorer.score(windows), self.scorer.classes)
+    def run(self, recordings: Iterable[tuple[str, Iterable[np.ndarray]]]) -> Generator[Scored, None, None]:
+        """Each recording is a name and blocks of samples, which may say their `damage` once they are read.
+
+        Decoding runs a little ahead, and a batch runs on across recordings.
+        """
+        times: list[tuple[int, int]] = []
+        parts: list[Outputs] = []
+        with closing(host.prefetched(self._batches(recordings), depth=2)) as batches:
+            for events, windows in batches:
+                outputs, first, last = self._outputs(windows), 0, 0
+                for event in [*events, None]:
+                    if isinstance(event, Window):
+                        times.append((event.start, event.end))
+                        last += 1
+                        continue
+                    if last > first:
+                        parts.append({name: values[first:last] for name, values in outputs.items()})
+                        first = last
+                    if event is not None:
+                        yield self._finished(event, times, parts)
+                        times, parts = [], []
+
+    def _outputs(self, windows: np.ndarray | None) -> Outputs:
+        if windows is None:
+            return {}
+        outputs = self.scorer.outputs(windows)
+        if missing := [name for name in self._keep if name not in outputs]:
+            raise FastbirdError(f"This model gives no {missing[0]}.")
+        return {name: outputs[name] for name in self._keep}
+
+    def _finished(self, outcome: Outcome, samples: list[tuple[int, int]], parts: list[Outputs]) -> Scored:
+        times = np.array(samples, np.float64).reshape(-1, 2) / self.scorer.sample_rate
+        outputs = {
+            name: np.concatenate([part[name] for part in parts]) for name in (self._keep if parts else ())
+        }
+        if (
+            "probabilities" in outputs
+            and (broken := ~np.isfinite(outputs["probabilities"]).all(axis=1)).any()
+        ):
+            raise FastbirdError(
+                f"The model's score for {outcome.file} at {times[broken.argmax(), 0]:g} s is not a number."
+            )
+        stride = max(1, round(self.scorer.row_samples / self.hop))
+        for name in outputs.keys() & {"probabilities", "members"}:
+            outputs[name] = postprocessed(outputs[name], self._steps, self.scorer.classes, stride)
+        return Scored(outcome, times, outputs)
 
     def _batches(
-        self, files: Mapping[str, Path], report: Callable[[Outcome], None]
-    ) -> Iterator[tuple[list[Row], np.ndarray]]:
-        windows = (window for name, path in files.items() for window in self._windows(name, path, report))
-        while batch := list(islice(windows, _BATCH_WINDOWS)):
-            yield [row for row, _ in batch], np.stack([samples for _, samples in batch])
+        self, recordings: Iterable[tuple[str, Iterable[np.ndarray]]]
+    ) -> Iterator[tuple[list[Window | Outcome], np.ndarray | None]]:
+        events: list[Window | Outcome] = []
+        heard: list[np.ndarray] = []
+        for event in (event for recording in recordings for event in self._events(*recording)):
+            if isinstance(event, Window):
+                if len(heard) == _BATCH_WINDOWS:
+                    yield events, np.stack(heard)
+                    events, heard = [], []
+                heard.append(event.samples)
+            events.append(event)
+        yield events, np.stack(heard) if heard else None
 
-    def _windows(
-        self, name: str, path: Path, report: Callable[[Outcome], None]
-    ) -> Iterator[tuple[Row, np.ndarray]]:
-        rate, length = self.scorer.sample_rate, self.scorer.window_samples
-        audio, scored = AudioFile(path, rate, self.channel), 0
+    def _events(self, name: str, audio: Iterable[np.ndarray]) -> Iterator[Window | Outcome]:
+        rate, row, scored = self.scorer.sample_rate, self.scorer.row_samples, 0
+        shortest = min(row, round(_SHORTEST_TAIL_SECONDS * rate))
         try:
-            for window in cut_windows(
-                audio, length, self.hop, min(length, round(_SHORTEST_TAIL_SECONDS * rate))
-            ):
+            for window in cut_windows(audio, row, self.hop, shortest, self.scorer.window_samples):
                 scored = window.end
-                yield (name, window.start / rate, window.end / rate), window.samples
-            problem = audio.damage
+                yield window
+            problem = getattr(audio, "damage", None)
         except UnreadableAudioError as error:
             problem = str(error)
-        report(
-            Outcome(
-                name,
-                "analysed" if not problem else "partial" if scored else "skipped",
-                scored / rate,
-                problem,
-            )
+        yield Outcome(
+            name, "analysed" if not problem else "partial" if scored else "skipped", scored / rate, problem
         )

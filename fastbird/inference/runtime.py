@@ -6,12 +6,15 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # importing it sends telemetry ot
 
 import openvino
 
-__all__ = ["compile_graph", "openvino"]
+__all__ = ["compile_graph", "openvino", "read_graph"]
 
 
-def compile_graph(xml: bytes, weights: bytes, streams: int) -> "openvino.CompiledModel":
+def read_graph(xml: bytes, weights: bytes) -> "openvino.Model":
+    return openvino.Core().read_model(xml, weights)
+
+
+def compile_graph(graph: "openvino.Model", streams: int) -> "openvino.CompiledModel":
     """One single-threaded stream for each core: one window at a time stays in the core's cache."""
-    core = openvino.Core()
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # newer CPUs default to bf16
         "NUM_STREAMS": str(streams),
@@ -19,4 +22,4 @@ def compile_graph(xml: bytes, weights: bytes, streams: int) -> "openvino.Compile
         "ENABLE_CPU_PINNING": "NO",
         "ENABLE_HYPER_THREADING": "YES",
     }
-    return core.compile_model(core.read_model(xml, weights), "CPU", settings)
+    return openvino.Core().compile_model(graph, "CPU", settings)

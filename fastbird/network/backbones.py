@@ -3,18 +3,22 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub.constants
 import timm
+import torch
 import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fastbird.errors import FastbirdError, did_you_mean
-from fastbird.recipe.schema import NetworkSpec
+from fastbird.recipe.networks import NetworkSpec
 
 log = logging.getLogger(__name__)
+huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # it would describe this machine with each download
 
 _TIMM_ALIASES = {"rexnet150": "rexnet_150"}
 
@@ -77,6 +81,25 @@ class TorchvisionEfficientNetB2(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.features(images)
+
+
+class CustomBackbone(Backbone):
+    """A copy of a user's encoder, from [B, 1, mels, frames] to [B, width, frequencies, times]."""
+
+    def __init__(self, encoder: nn.Module, bands: int, frames: int) -> None:
+        super().__init__()
+        self.encoder = deepcopy(encoder).cpu()
+        with torch.no_grad():
+            features = self.encoder.eval()(torch.zeros(2, 1, bands, frames))
+        if features.ndim != 4:
+            raise FastbirdError(
+                f"An encoder must return [B, width, frequencies, times], not {list(features.shape)}."
+            )
+        self.width = self.grid_width = features.shape[1]
+        self.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
 
 
 def _load_for_one_channel(model: nn.Module, weights: Path, stems: str | tuple[str, ...]) -> None:

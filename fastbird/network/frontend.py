@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torchaudio.transforms import MelSpectrogram
 
-from fastbird.recipe.schema import FrontendSpec
+from fastbird.recipe.schema import Recipe
 
 _POWER_FLOOR = 1e-10
 _MIN_DEVIATION_DB = 1e-3
@@ -13,24 +14,32 @@ _MIN_DEVIATION_DB = 1e-3
 class LogScale(nn.Module):
     """Mel power to dB, floored below each clip's maximum, then to mean 0 and deviation 1 in each clip."""
 
-    def __init__(self, top_db: float) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.top_db = top_db
+        spec = recipe.frontend
+        self.top_db, self.remove_floor, self.size = spec.top_db, spec.remove_floor, spec.size
+        self.window_frames = recipe.window_samples // spec.hop + 1
 
     def forward(self, power: Tensor) -> Tensor:  # [B, mels, frames]
         decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
         # Relative to the maximum, silence is exactly 0 in every runtime.
         decibels = (decibels - decibels.amax(dim=(1, 2), keepdim=True)).clamp(min=-self.top_db)
-        centred = decibels - decibels.mean(dim=(1, 2), keepdim=True)
+        centred = decibels - decibels.mean(dim=(2,) if self.remove_floor else (1, 2), keepdim=True)
         deviation = centred.square().mean(dim=(1, 2), keepdim=True).sqrt()
-        return centred / deviation.clamp(min=_MIN_DEVIATION_DB)
+        scaled = centred / deviation.clamp(min=_MIN_DEVIATION_DB)
+        if self.size is None:
+            return scaled
+        windows = max(1, round(int(power.shape[2]) / self.window_frames))  # concatmix joins two
+        size = self.size[0], self.size[1] * windows
+        return functional.interpolate(scaled[:, None], size, mode="bilinear")[:, 0]
 
 
 class Frontend(nn.Module):
     """Call it outside autocast: mel power overflows in fp16."""
 
-    def __init__(self, spec: FrontendSpec) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         super().__init__()
+        spec = recipe.frontend
         self.mel = MelSpectrogram(
             spec.sample_rate,
             spec.n_fft,
@@ -39,7 +48,7 @@ class Frontend(nn.Module):
             f_max=spec.f_max,
             n_mels=spec.n_mels,
         )
-        self.scale = LogScale(spec.top_db)
+        self.scale = LogScale(recipe)
 
     def forward(self, waveforms: Tensor) -> Tensor:  # [B, samples] to [B, mels, frames]
         # The STFT is many times the size of the mel. In parts it fits a CPU's cache, or a small GPU.

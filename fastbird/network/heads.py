@@ -1,23 +1,44 @@
 """Heads: from a backbone's features to logits. Their last step is in fp32, since bf16 logits tie."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fastbird.network.backbones import Backbone
-from fastbird.recipe.schema import AttentionHeadSpec, HeadSpec, LinearHeadSpec
+from fastbird.recipe.networks import (
+    AttentionHeadSpec,
+    BottleneckHeadSpec,
+    HeadSpec,
+    LinearHeadSpec,
+    SoundEventHeadSpec,
+)
 
 
 class Output(NamedTuple):
     logits: Tensor  # [B, C] float32
     embedding: Tensor  # [B, width]
+    frames: Tensor | None = None  # [B, times, C] logits, from a sound-event head
 
 
-class LinearHead(nn.Module):
-    def __init__(self, spec: LinearHeadSpec, backbone: Backbone, classes: int) -> None:
+class Head(nn.Module):
+    """`forward` takes a backbone's grid and its pooled features."""
+
+    class_axes: ClassVar[dict[str, int]] = {
+        "linear.weight": 0,
+        "linear.bias": 0,
+    }  # of tensors that go by class
+
+    def __init__(self, width: int) -> None:
         super().__init__()
+        self.width = width  # of the embedding
+
+
+class LinearHead(Head):
+    def __init__(self, spec: LinearHeadSpec, backbone: Backbone, classes: int) -> None:
+        super().__init__(backbone.width)
         self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(backbone.width, classes)
 
     def forward(self, grid: Tensor, pooled: Tensor) -> Output:
@@ -25,11 +46,13 @@ class LinearHead(nn.Module):
             return Output(self.linear(self.dropout(pooled.float())), pooled)
 
 
-class AttentionHead(nn.Module):
+class AttentionHead(Head):
     """Every cell of the feature map is a token, and each class attends to them with learnt queries."""
 
+    class_axes: ClassVar = {"queries": 1, "per_class.weight": 0, "per_class.bias": 0}
+
     def __init__(self, spec: AttentionHeadSpec, backbone: Backbone, classes: int) -> None:
-        super().__init__()
+        super().__init__(backbone.width)
         width = spec.heads * spec.head_size
         self.heads, self.attention_dropout = spec.heads, spec.attention_dropout
         self.keys_and_values = nn.Linear(backbone.grid_width, 2 * width)
@@ -47,8 +70,44 @@ class AttentionHead(nn.Module):
         return Output((vectors * self.per_class.weight).sum(-1) + self.per_class.bias, pooled)
 
 
-_HEADS: dict[str, type[nn.Module]] = {"linear": LinearHead, "attention": AttentionHead}
+class BottleneckHead(Head):
+    def __init__(self, spec: BottleneckHeadSpec, backbone: Backbone, classes: int) -> None:
+        super().__init__(spec.width)
+        self.bottleneck = nn.Sequential(
+            nn.Linear(backbone.width, spec.width), nn.BatchNorm1d(spec.width), nn.ReLU()
+        )
+        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(spec.width, classes)
+
+    def forward(self, grid: Tensor, pooled: Tensor) -> Output:
+        with torch.autocast(pooled.device.type, enabled=False):
+            narrowed = self.bottleneck(pooled.float())
+            return Output(self.linear(self.dropout(narrowed)), narrowed)
 
 
-def build_head(spec: HeadSpec, backbone: Backbone, classes: int) -> nn.Module:
+class SoundEventHead(Head):
+    """Logits for each frame, pooled over time by each class's own attention."""
+
+    class_axes: ClassVar = Head.class_axes | {"attention.weight": 0}
+
+    def __init__(self, spec: SoundEventHeadSpec, backbone: Backbone, classes: int) -> None:
+        super().__init__(backbone.width)
+        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(backbone.grid_width, classes)
+        self.attention = nn.Linear(backbone.grid_width, classes, bias=False)
+
+    def forward(self, grid: Tensor, pooled: Tensor) -> Output:
+        with torch.autocast(pooled.device.type, enabled=False):
+            features = self.dropout(grid.mean(dim=1).float())  # [B, times, width]
+            frames = self.linear(features)
+            return Output((self.attention(features).softmax(dim=1) * frames).sum(dim=1), pooled, frames)
+
+
+_HEADS: dict[str, Callable[..., Head]] = {
+    "linear": LinearHead,
+    "attention": AttentionHead,
+    "bottleneck": BottleneckHead,
+    "sound-event": SoundEventHead,
+}
+
+
+def build_head(spec: HeadSpec, backbone: Backbone, classes: int) -> Head:
     return _HEADS[spec.kind](spec, backbone, classes)

@@ -10,13 +10,27 @@ from pydantic import BaseModel, ValidationError
 
 from fastbird.errors import FastbirdError, did_you_mean
 from fastbird.folders import PathLike
+from fastbird.recipe.mistakes import explain
 from fastbird.recipe.schema import Recipe
 
 _BUILTIN = Path(__file__).parent / "builtin"
+_LISTS = ("waveform", "spectrogram", "loss", "postprocess")
 
 
 def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def recipes(
+    name: PathLike | None = None, *, overrides: Mapping[str, Any] | None = None
+) -> dict[str, str] | Recipe:
+    """Each built-in recipe's purpose by name; or the named recipe, with its parents and overrides applied."""
+    if name is not None:
+        return load_recipe(name, overrides)
+    first_lines = {
+        name: (_BUILTIN / f"{name}.toml").read_text().partition("\n")[0] for name in builtin_names()
+    }
+    return {name: line.removeprefix("# ") for name, line in first_lines.items()}
 
 
 def load_recipe(recipe: PathLike | Recipe = "sumix", overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -34,7 +48,7 @@ def load_recipe(recipe: PathLike | Recipe = "sumix", overrides: Mapping[str, Any
         # As JSON, so that strict mode takes lists for tuples.
         return Recipe.model_validate_json(json.dumps(values, default=str))
     except ValidationError as error:
-        raise FastbirdError(_explain(error, values)) from None
+        raise FastbirdError(explain(error)) from None
 
 
 def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
@@ -92,24 +106,17 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         if isinstance(node, list):
             entries = {entry.get("kind"): entry for entry in node if isinstance(entry, dict)}
             if name not in entries:
-                raise FastbirdError(f"Cannot set {key}: that list has only {', '.join(map(str, entries))}.")
+                kinds = list(map(str, entries))
+                raise FastbirdError(
+                    f"Cannot set {key}: that list has {', '.join(kinds) or 'no entry'}.{did_you_mean(name, kinds)}"
+                )
             node = entries[name]
         elif isinstance(node, dict):
-            node = node.setdefault(name, {})
+            if node.get(name) is None:
+                node[name] = [] if node is values and name in _LISTS else {}
+            node = node[name]
     if not isinstance(node, dict):
         raise FastbirdError(f"Cannot set {key}: name one value, as in update.lr or waveform.sumix.p.")
-    if last == "kind" and node.get(last) != value:
+    if last == "kind" and node.get(last, value) != value:
         node.clear()  # the other kind's settings do not apply
     node[last] = _merged(node.get(last), value)
-
-
-def _explain(error: ValidationError, values: dict[str, Any]) -> str:
-    first = error.errors()[0]
-    key = ".".join(part for part in first["loc"] if isinstance(part, str))
-    if first["type"] == "extra_forbidden":
-        known = flatten(Recipe().model_dump(mode="json")) | flatten(values)
-        given = next((name for name in known if name == key or name.startswith(f"{key}.")), key)
-        others = [name for name in known if name != given]
-        return f"The recipe has no key {given}.{did_you_mean(given, others)}"
-    found = "" if isinstance(first["input"], dict) else f"; found {first['input']!r}"
-    return f"In the recipe, {key + ': ' if key else ''}{first['msg'].removeprefix('Value error, ')}{found}."

@@ -2,126 +2,43 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-Probability = Annotated[float, Field(ge=0, le=1)]
-Rate = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+from fastbird.recipe.learning import AdamwSpec, BceSpec, LossSpec
+from fastbird.recipe.networks import FrontendSpec, NetworkSpec
+from fastbird.recipe.postprocessing import PostprocessSpec, ShiftedCopiesSpec
+from fastbird.recipe.spec import Probability, Rate, Spec
+from fastbird.recipe.transforms import SpectrogramSpec, WaveformSpec
 
 
 class PlanSpec(Spec):
     seconds: Annotated[float, Field(ge=0.5, le=60)] = 5.0
+    unlabelled: Rate = 0.0  # the share of a batch that comes from --unlabelled
 
 
 class TargetsSpec(Spec):
+    classes: Literal["species", "any-call"] = "species"
     secondary: Probability = 1.0
+    secondary_weight: NonNegativeFloat = 1.0
+    secondary_threshold: Probability | None = None  # the frame score that keeps a secondary label in a crop
+    scored: tuple[str, ...] = ()  # the classes that count; validation looks at these alone
+    scored_weight: PositiveFloat = 1.0
+    extra_weight: PositiveFloat = 1.0  # of rows from --extra
+    call_weights: bool = False  # weigh each labelled crop by its call probability
+    mixable: Literal["all", "single-species"] = "all"
+    unmixed: Rate = 0.0  # the share of rows that no mixer touches
+    soft: Probability = 0.0  # the share of a target that comes from an outside teacher's scores
 
 
-class TransformSpec(Spec):
-    p: Probability = 1.0  # one toss a batch
-
-
-class ConcatmixSpec(TransformSpec):
-    kind: Literal["concatmix"] = "concatmix"
-
-
-class SumixSpec(TransformSpec):
-    kind: Literal["sumix"] = "sumix"
-    min_gain: PositiveFloat = 0.3
-    max_gain: PositiveFloat = 1.0
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.min_gain > self.max_gain:
-            raise ValueError("min_gain must not exceed max_gain")
-        return self
-
-
-class MixupSpec(TransformSpec):
-    kind: Literal["mixup"] = "mixup"
-    alpha: PositiveFloat = 1.5
-
-
-class CutmixSpec(TransformSpec):
-    kind: Literal["cutmix"] = "cutmix"
-    alpha: PositiveFloat = 1.5
-
-
-class FrontendSpec(Spec):
-    sample_rate: PositiveInt = 32000
-    n_fft: Annotated[int, Field(ge=16, multiple_of=2)] = 2048
-    hop: PositiveInt = 512
-    n_mels: PositiveInt = 128
-    f_min: NonNegativeFloat = 20.0
-    f_max: PositiveFloat | None = None  # half the sample rate if absent
-    top_db: PositiveFloat = 80.0
-
-    @model_validator(mode="after")
-    def _within_band(self) -> Self:
-        if not self.f_min < (self.f_max or self.sample_rate / 2) <= self.sample_rate / 2:
-            raise ValueError("f_min must be below f_max, and f_max at most half the sample rate")
-        return self
-
-
-class LinearHeadSpec(Spec):
-    kind: Literal["linear"] = "linear"
-    dropout: Rate = 0.3
-
-
-class AttentionHeadSpec(Spec):
-    kind: Literal["attention"] = "attention"
-    heads: PositiveInt = 24
-    head_size: PositiveInt = 32
-    attention_dropout: Rate = 0.3
-    dropout: Rate = 0.3
-
-
-HeadSpec = Annotated[LinearHeadSpec | AttentionHeadSpec, Field(discriminator="kind")]
-
-
-class NetworkSpec(Spec):
-    arch: str = "rexnet150"
-    pretrained: bool = True
-    drop_path: Rate = 0.2
-    head: HeadSpec = LinearHeadSpec()
-
-
-class BceSpec(Spec):
-    kind: Literal["bce"] = "bce"
-    weight: PositiveFloat = 1.0
-
-
-class DistillationSpec(Spec):
-    kind: Literal["kl-student-teacher", "kl-teacher-student"]
-    weight: PositiveFloat = 1.0
-
-
-class AdamwSpec(Spec):
-    kind: Literal["adamw"] = "adamw"
-    lr: PositiveFloat = 1e-3
-    weight_decay: NonNegativeFloat = 1e-2
-    ema: Rate = 0.999
-
-
-WaveformSpec = Annotated[ConcatmixSpec | SumixSpec | MixupSpec, Field(discriminator="kind")]
-SpectrogramSpec = Annotated[MixupSpec | CutmixSpec, Field(discriminator="kind")]
-LossSpec = Annotated[BceSpec | DistillationSpec, Field(discriminator="kind")]
+class ValidationSpec(Spec):
+    crops: Literal["openings", "recordings", "soundscapes"] = "openings"
+    snr_db: Annotated[tuple[float, ...], Field(min_length=1)] = (0.0, 10.0, 20.0)  # of made-up soundscapes
+    keep: Literal["last", "roc_auc", "cmap", "padded_cmap", "lrap", "row_f1"] = "last"  # or the best epoch
 
 
 class Recipe(Spec):
     epochs: PositiveInt = 200
-    batch_size: Annotated[int, Field(ge=2)] = 336
+    batch_size: Annotated[int, Field(ge=2, le=65_536)] = 336
     plan: PlanSpec = PlanSpec()
     targets: TargetsSpec = TargetsSpec()
     waveform: tuple[WaveformSpec, ...] = ()
@@ -130,24 +47,65 @@ class Recipe(Spec):
     network: NetworkSpec = NetworkSpec()
     loss: Annotated[tuple[LossSpec, ...], Field(min_length=1)] = (BceSpec(),)
     update: AdamwSpec = AdamwSpec()
+    validation: ValidationSpec = ValidationSpec()
+    postprocess: tuple[PostprocessSpec, ...] = ()
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        for slot in ("waveform", "spectrogram", "loss"):
+        for slot in ("waveform", "spectrogram", "loss", "postprocess"):
             kinds = [entry.kind for entry in getattr(self, slot)]
             if len(set(kinds)) < len(kinds):
                 raise ValueError(f"{slot} lists the same kind twice")
-        if max(self.frontend.n_fft, self.frontend.hop) > self.window_samples:
-            raise ValueError("frontend.n_fft and frontend.hop must not be longer than a crop")
+        targets, unlabelled = self.targets, self.unlabelled_rows
+        for is_senseless, why in (
+            (
+                max(self.frontend.n_fft, self.frontend.hop) > self.window_samples,
+                "frontend.n_fft and frontend.hop must not be longer than a crop",
+            ),
+            (
+                self.uses("domain-contrast") and min(unlabelled, self.batch_size - unlabelled) < 2,
+                "domain-contrast needs labelled and unlabelled rows; set plan.unlabelled to 0.5",
+            ),
+            (
+                self.plan.unlabelled and not (self.uses("domain-contrast") or self.needs_teacher),
+                "plan.unlabelled needs a loss that learns from such rows: domain-contrast, or distillation",
+            ),
+            (unlabelled == self.batch_size, "plan.unlabelled leaves no labelled row"),
+            (
+                self.plan.unlabelled and self.uses("soundscape-mix"),
+                "soundscape-mix would blend the domains that plan.unlabelled keeps apart",
+            ),
+            (self.uses("cosine") and not targets.unmixed, "cosine needs unmixed rows; set targets.unmixed"),
+            (
+                targets.classes == "any-call"
+                and (self.uses("family", "order", "soundscape-mix") or targets.soft or targets.scored),
+                "targets.classes any-call has no species for the other settings to act on",
+            ),
+        ):
+            if is_senseless:
+                raise ValueError(why)
         return self
+
+    def uses(self, *kinds: str) -> bool:
+        return any(entry.kind in kinds for entry in (*self.waveform, *self.spectrogram, *self.loss))
 
     @property
     def window_samples(self) -> int:
         return round(self.plan.seconds * self.frontend.sample_rate)
 
     @property
+    def unlabelled_rows(self) -> int:
+        return round(self.batch_size * self.plan.unlabelled)
+
+    @property
     def needs_teacher(self) -> bool:
-        return any(isinstance(term, DistillationSpec) for term in self.loss)
+        return self.uses("kl-student-teacher", "kl-teacher-student")
+
+    @property
+    def shifts(self) -> list[int]:
+        """In samples, one for each copy of a window that is scored."""
+        copies = next((step.copies for step in self.postprocess if isinstance(step, ShiftedCopiesSpec)), 1)
+        return [self.frontend.hop * copy // copies for copy in range(copies)]
 
     def to_toml(self) -> str:
         import tomli_w

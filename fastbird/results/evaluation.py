@@ -1,17 +1,35 @@
-"""`evaluate`: compare a scores table with labels."""
+"""`evaluate`: compare a scores table, or BirdNET's results, with labels."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
 
-from fastbird import labels, metrics
+from fastbird import metrics
+from fastbird.audio import expected_seconds
 from fastbird.errors import FastbirdError
 from fastbird.folders import PathLike
+from fastbird.labels import birdnet
+from fastbird.labels.matching import match_files
+from fastbird.labels.metadata import NO_BIRD, read_metadata
+from fastbird.labels.taxonomy import Names, Taxon, merged, read_taxonomy, taxa_of
+from fastbird.labels.timed import (
+    Gaps,
+    TimedLabels,
+    check_gaps,
+    is_timed,
+    read_label_table,
+    read_timed,
+    timed_labels,
+)
+from fastbird.outputs import writing
+from fastbird.results.sources import audio_paths
+from fastbird.results.thresholds import find_thresholds
 from fastbird.results.truth import by_file, by_window
-from fastbird.scores import KEY_COLUMNS, checked_scores, read_scores
-from fastbird.tables import from_frame, read_table
+from fastbird.scores import classes_of, scores_of
+from fastbird.tables import Table, from_frame, write_table
 
 
 @dataclass(frozen=True)
@@ -20,6 +38,7 @@ class Evaluation:
     rows: int
     metrics: dict[str, float | None]
     by_class: pl.DataFrame  # label, positives, roc_auc, average_precision, padded_average_precision
+    thresholds: pl.DataFrame  # label, threshold, precision, recall, detections, positives
 
     def summary(self) -> dict[str, Any]:
         present = int((self.by_class["positives"] > 0).sum())
@@ -31,34 +50,93 @@ def evaluate(
     truth: PathLike | pl.DataFrame,
     *,
     threshold: float = 0.5,
-    unlabelled: Literal["absent", "unchecked"] | None = None,
+    gaps: Gaps | None = None,
+    label_column: str | None = None,
+    taxonomy: PathLike | None = None,
+    thresholds: PathLike | None = None,
+    precision: float = 0.9,
+    report: PathLike | None = None,
+    audio: PathLike | None = None,
 ) -> Evaluation:
     """Metrics by window from timed labels, or by file from a metadata table.
 
-    `threshold` is for row F1. `unlabelled` says what a window with no label is; by default it is unchecked
-    in BirdCLEF's soundscape tables, which list windows, and absent in tables that list calls.
+    `threshold` is for row F1. `gaps` says what a window with no label is; by default it is unchecked in
+    BirdCLEF's soundscape tables, which list windows, and absent in tables that list calls. `thresholds` names a
+    CSV to write, of each class's threshold for `precision`, and `report` an HTML page. `audio` is the scored
+    folder, where the ledger does not say.
     """
-    if not 0 <= threshold <= 1:
-        raise FastbirdError(f"--threshold must be from 0 to 1, not {threshold}.")
-    if unlabelled not in (None, "absent", "unchecked"):
-        raise FastbirdError(f"--unlabelled must be absent or unchecked, not {unlabelled!r}.")
-    frame = (
-        checked_scores(scores, "the table") if isinstance(scores, pl.DataFrame) else read_scores(Path(scores))
-    )
-    if frame.is_empty():
-        raise FastbirdError("The scores table has no rows.")
-    classes = [name for name in frame.columns if name not in KEY_COLUMNS]
-    table = (
-        from_frame(truth)
-        if isinstance(truth, pl.DataFrame)
-        else read_table(Path(truth), labels.KNOWN_COLUMNS)
-    )
-    timed = labels.is_timed(table)
-    aligned = by_window(frame, classes, table, unlabelled) if timed else by_file(frame, classes, table)
-    by_class = metrics.by_class(*aligned)
-    return Evaluation(
-        level="window" if timed else "file",
-        rows=len(aligned.truth),
-        metrics=metrics.summary(*aligned, threshold, by_class),
-        by_class=pl.DataFrame({"label": classes, "positives": aligned.truth.sum(axis=0)} | by_class),
-    )
+    if not (0 <= threshold <= 1 and 0 < precision <= 1):
+        raise FastbirdError("--threshold and --precision must be from 0 to 1.")
+    check_gaps(gaps)
+    table = None
+    if isinstance(truth, pl.DataFrame) or not Path(truth).is_dir():
+        table = from_frame(truth) if isinstance(truth, pl.DataFrame) else read_label_table(Path(truth))
+    source = table.source if table else str(truth)
+    known = read_taxonomy(Path(taxonomy)) if taxonomy else {}
+
+    def labels(names: Names) -> TimedLabels | pl.DataFrame:
+        if table is None:
+            return read_timed(Path(truth), names, label_column)  # type: ignore[arg-type]
+        return timed_labels(table, names, label_column) if is_timed(table) else _primary_labels(table, names)
+
+    if isinstance(scores, pl.DataFrame) or not birdnet.is_results(Path(scores)):
+        frame = scores_of(scores)
+        given = labels(Names(merged(classes_of(frame), known)))
+    else:
+        given = labels(Names(known))
+        frame = _from_birdnet(
+            Path(scores), given, (taxa_of(table) if table and not is_timed(table) else {}) | known, audio
+        )
+    classes, timed = classes_of(frame), isinstance(given, TimedLabels)
+    with ExitStack() as stack:
+        page, listing = (path and stack.enter_context(writing(Path(path))) for path in (report, thresholds))
+        aligned = (
+            by_window(frame, given, gaps)
+            if isinstance(given, TimedLabels)
+            else by_file(frame, given, source))
+        by_class = metrics.by_class(aligned.truth, aligned.scores)
+        result = Evaluation(
+            level="window" if timed else "file",
+            rows=len(aligned.truth),
+            metrics=metrics.summary(aligned.truth, aligned.scores, threshold, by_class),
+            by_class=pl.DataFrame(
+                {"label": classes, "positives": aligned.truth.sum(axis=0)} | by_class,
+                schema_overrides=dict.fromkeys(by_class, pl.Float64),
+            ),
+            thresholds=find_thresholds(aligned, classes, precision),
+        )
+        if isinstance(listing, Path):
+            write_table(result.thresholds, listing)
+        if isinstance(page, Path):
+            from fastbird.results.report import render
+
+            paths = audio_paths(frame["file"].unique(), scores, audio)
+            page.write_text(render(result, aligned, frame, paths, known, precision), "utf-8")
+    return result
+
+
+def _primary_labels(table: Table, names: Names) -> pl.DataFrame:
+    rows = read_metadata(table)
+    labels = names.classes_of(rows["primary"]).fill_null(rows["primary"])
+    return rows.select("file", label=pl.when(labels.str.to_lowercase() != NO_BIRD).then(labels))
+
+
+def _from_birdnet(
+    path: Path, truth: TimedLabels | pl.DataFrame, known: dict[str, Taxon], audio: PathLike | None
+) -> pl.DataFrame:
+    """Its classes are the labels' own, so that a species which it never reports counts against it."""
+    spans = truth.spans if isinstance(truth, TimedLabels) else truth.with_columns(end=0.0)
+    classes = spans["label"].drop_nulls().unique().sort().to_list()
+    results = birdnet.read_results(path, Names(merged(classes, known)))
+    if results.spans.height and not results.spans["label"].is_in(classes).any():
+        raise FastbirdError(f"No species in {path} is among the labels. Give --taxonomy, so that names map.")
+    # Results do not say how long a file is. Without the audio, it ends with its last label or detection.
+    seconds = dict.fromkeys(results.files, 0.0)
+    labelled = match_files(spans["file"], results.files, "the labels")
+    for written, end in spans.group_by("file").agg(pl.col("end").max()).iter_rows():
+        if file := labelled[written]:
+            seconds[file] = max(seconds[file], end)
+    seconds |= {
+        file: expected_seconds(found) for file, found in audio_paths(results.files, None, audio).items()
+    }
+    return birdnet.as_scores(results.spans, seconds, classes)

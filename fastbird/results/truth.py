@@ -1,56 +1,65 @@
 """Lining up labels with the rows of a scores table."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from fastbird import labels
 from fastbird.errors import FastbirdError, some
-from fastbird.tables import Table
+from fastbird.labels.matching import FileMatcher, match_files, refuse_shared_matches
+from fastbird.labels.taxonomy import class_numbers
+from fastbird.labels.timed import TOUCHING_SECONDS, Gaps, TimedLabels
+from fastbird.scores import KEY_COLUMNS, classes_of
 
 log = logging.getLogger(__name__)
-
-_TOUCHING_SECONDS = 1e-3  # an overlap this small is rounding
 
 
 class Aligned(NamedTuple):
     truth: np.ndarray  # [rows, classes] bool
     scores: np.ndarray  # [rows, classes]
+    places: pl.DataFrame  # file, start, end; by file, the times are null
 
 
-def by_file(scores: pl.DataFrame, classes: Sequence[str], table: Table) -> Aligned:
-    """A file's score is its maximum over windows, and its truth is its primary label."""
-    rows = labels.metadata(table).select("file", label="primary")
-    rows = _with_scored_files(rows, scores, table.source, folder_hints=True)
-    rows = rows.with_columns(pl.when(pl.col("label").str.to_lowercase() != labels.NO_BIRD).then("label"))
+def by_file(scores: pl.DataFrame, rows: pl.DataFrame, source: str) -> Aligned:
+    """A file's score is its maximum over windows. `rows` has file and label."""
+    classes, scored = classes_of(scores), scores["file"].unique(maintain_order=True)
+    matcher = FileMatcher(scored)
+    found = [(written, matcher.find(written, label)) for written, label in rows.iter_rows()]
+    refuse_shared_matches(dict(found), source)
+    _report_unmatched(found, scored, source)
+    rows = rows.with_columns(pl.Series("file", [file for _, file in found], pl.String)).drop_nulls("file")
     maxima = scores.drop("start", "end").group_by("file").max().join(rows, "file", "semi").sort("file")
     placed = rows.join(maxima.select("file").with_row_index("row"), "file")
-    numbers = _class_numbers(placed["label"], classes)
+    numbers = _known_numbers(placed["label"], classes)
     truth = np.zeros((maxima.height, len(classes)), bool)
     truth[placed["row"].to_numpy()[numbers >= 0], numbers[numbers >= 0]] = True
-    return Aligned(truth, maxima.drop("file").to_numpy())
+    return Aligned(truth, maxima.drop("file").to_numpy(), maxima.select("file", start=None, end=None))
 
 
-def by_window(scores: pl.DataFrame, classes: Sequence[str], table: Table, unlabelled: str | None) -> Aligned:
+def by_window(scores: pl.DataFrame, timed: TimedLabels, gaps: Gaps | None) -> Aligned:
     """A window holds every label that it overlaps."""
-    timed = labels.timed_labels(table)
-    spans = _with_scored_files(timed.spans, scores, table.source)
-    spans = spans.with_columns(number=pl.Series(_class_numbers(spans["label"], classes)))
-    rows_of = dict(scores.select("file").with_row_index("row").group_by("file").agg("row").iter_rows())
+    classes, scored = classes_of(scores), scores["file"].unique(maintain_order=True)
+    found = match_files(timed.files, scored, timed.source)
+    # Only the user's word makes a file that no table mentions count as free of birds.
+    _report_unmatched(found.items(), [] if gaps == "absent" else scored, timed.source)
+    spans = timed.spans.with_columns(pl.col("file").replace_strict(found, return_dtype=pl.String)).drop_nulls(
+        "file"
+    )
+    spans = spans.with_columns(number=pl.Series(_known_numbers(spans["label"], classes)))
+    rows_of = {
+        file: rows["row"].to_numpy()
+        for (file,), rows in scores.select("file").with_row_index("row").group_by("file")
+    }
     starts, ends = scores["start"].to_numpy(), scores["end"].to_numpy()
 
-    truth = np.zeros((scores.height, len(classes)), bool)
-    in_labelled_file, in_span = np.zeros(scores.height, bool), np.zeros(scores.height, bool)
-    beyond = 0
+    truth = np.zeros((scores.height, len(classes)), bool, order="F")
+    in_span, beyond = np.zeros(scores.height, bool), 0
     for (file,), of_file in spans.group_by("file"):
-        rows = np.array(rows_of[file])
-        rows = rows[np.argsort(starts[rows], kind="stable")]
-        in_labelled_file[rows] = True
-        begin = of_file["start"].to_numpy() + _TOUCHING_SECONDS
-        end = np.maximum(of_file["end"].to_numpy() - _TOUCHING_SECONDS, begin)  # equal times mark a point
+        rows = rows_of[file][np.argsort(starts[rows_of[file]], kind="stable")]
+        begin = of_file["start"].to_numpy() + TOUCHING_SECONDS
+        end = np.maximum(of_file["end"].to_numpy() - TOUCHING_SECONDS, begin)  # equal times mark a point
         firsts = np.searchsorted(np.maximum.accumulate(ends[rows]), begin, "right")
         lasts = np.searchsorted(starts[rows], end, "right")
         beyond += int((firsts >= lasts).sum())
@@ -58,47 +67,44 @@ def by_window(scores: pl.DataFrame, classes: Sequence[str], table: Table, unlabe
             in_span[rows[first:last]] = True
             if number >= 0:
                 truth[rows[first:last], number] = True
+    if beyond and beyond == spans.height:
+        raise FastbirdError(f"No label in {timed.source} lies at a time that has scores.")
     if beyond:
         log.warning("%d labels lie at times that have no scores", beyond)
 
-    unchecked = unlabelled == "unchecked" if unlabelled else timed.lists_checked_windows
-    counted = in_span if unchecked else in_labelled_file
-    if skipped := int((in_labelled_file & ~counted).sum()):
-        log.warning(
-            "Leaving out %d windows with no row in the labels; --unlabelled absent counts them", skipped
+    spoken_for = scores["file"].is_in([file for file in found.values() if file]).to_numpy() | (
+        gaps == "absent"
+    )
+    counted = in_span if (gaps or timed.gaps) == "unchecked" else spoken_for
+    if not counted.any():
+        raise FastbirdError(f"{timed.source} has no labels, and gaps are unchecked, so no window counts.")
+    if skipped := int((spoken_for & ~counted).sum()):
+        log.warning("Leaving out %d windows with no row in the labels; --gaps absent counts them", skipped)
+    if not counted.all():
+        truth, scores = np.asfortranarray(truth[counted]), scores.filter(counted)
+    return Aligned(truth, scores.drop(KEY_COLUMNS).to_numpy(), scores.select(KEY_COLUMNS))
+
+
+def _report_unmatched(found: Iterable[tuple[str, str | None]], scored: Collection[str], source: str) -> None:
+    pairs = list(found)
+    if not (matched := {file for _, file in pairs if file}):
+        raise FastbirdError(
+            f"{source} names none of the scored files; it has {some(name for name, _ in pairs) or 'no rows'}."
         )
-    if not in_span.any():
-        raise FastbirdError(f"No label in {table.source} lies at a time that has scores.")
-    return Aligned(truth[counted], scores.drop("file", "start", "end").filter(counted).to_numpy())
-
-
-def _with_scored_files(
-    rows: pl.DataFrame, scores: pl.DataFrame, source: str, folder_hints: bool = False
-) -> pl.DataFrame:
-    """The label rows whose file has scores, with `file` spelt as the scores spell it."""
-    scored = scores["file"].unique(maintain_order=True)
-    matcher = labels.FileMatcher(scored)
-    keys = rows.select("file", pl.col("label") if folder_hints else pl.lit(None).alias("label")).rows()
-    found = {key: matcher.find(*key) for key in dict.fromkeys(keys)}
-    matched = set(found.values()) - {None}
-    if not matched:
-        raise FastbirdError(f"{source} names none of the scored files, such as {scored[0]}.")
-    labels.refuse_shared_matches({written: file for (written, _), file in found.items()}, source)
-    if unscored := sorted({written for (written, _), file in found.items() if file is None}):
+    if unscored := sorted({written for written, file in pairs if file is None}):
         log.warning("%d labelled files have no scores: %s", len(unscored), some(unscored))
     if unlisted := [file for file in scored if file not in matched]:
         log.warning(
             "Leaving out %d scored files that the labels do not list: %s", len(unlisted), some(unlisted)
         )
-    return rows.with_columns(pl.Series("file", [found[key] for key in keys], pl.String)).drop_nulls("file")
 
 
-def _class_numbers(names: pl.Series, classes: Sequence[str]) -> np.ndarray:
-    """-1 for no bird, and for a label that is not a class."""
+def _known_numbers(names: pl.Series, classes: Sequence[str]) -> np.ndarray:
     given = set(names.drop_nulls())
     if given and not given & set(classes):
-        raise FastbirdError(f"None of the labels ({some(sorted(given))}) is a class ({some(classes)}).")
+        raise FastbirdError(
+            f"None of the labels ({some(sorted(given))}) is a class ({some(classes)}). --taxonomy can map names."
+        )
     if unknown := sorted(given - set(classes)):
         log.warning("Ignoring %d labels that are not classes: %s", len(unknown), some(unknown))
-    numbers = {name: number for number, name in enumerate(classes)}
-    return np.array([numbers.get(name, -1) for name in names], np.int64)
+    return class_numbers(names, classes)

@@ -1,107 +1,240 @@
 """Which recordings a folder holds, and their labels and classes."""
 
+import glob
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 import polars as pl
 
-from fastbird import labels
-from fastbird.audio import find_audio, name_under
+from fastbird import limits
+from fastbird.audio_files import AUDIO_SUFFIXES, find_files
 from fastbird.errors import FastbirdError, some
+from fastbird.labels.folder_names import from_folders
+from fastbird.labels.matching import FileMatcher, match_files, refuse_shared_matches
+from fastbird.labels.metadata import NO_BIRD, read_metadata
+from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, read_taxonomy, taxa_of
+from fastbird.labels.timed import KNOWN_COLUMNS, Gaps, is_timed, read_timed
 from fastbird.scores import KEY_COLUMNS
-from fastbird.tables import from_frame, normal, read_table
+from fastbird.shards.shardset import Labelling
+from fastbird.tables import read_table
 
 log = logging.getLogger(__name__)
 
+_NAMES = pl.List(pl.String)
+_RECORDINGS = pl.Schema(
+    {
+        "file": pl.String(),
+        "primary": pl.String(),
+        "secondary": _NAMES,  # with timed labels, all that the recording holds
+        "absent": _NAMES,
+        "author": pl.String(),
+        "rating": pl.Float32(),
+        "license": pl.String(),
+        "source": pl.String(),  # recordings with the same one share a fold
+    }
+)
+_BY_FOLDER = "folder"
 
-class Catalog(NamedTuple):
-    recordings: pl.DataFrame  # file, primary, secondary, author, rating, license; sorted by file
-    paths: dict[str, Path]  # by file
-    classes: list[str]
-    left_out: dict[str, str]  # why, by file
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions:
+    metadata: Path | None = None
+    labels: Path | None = None
+    label_column: str | None = None
+    gaps: Gaps | None = None
+    unlabelled: bool = False
+    classes: Path | None = None
+    taxonomy: Path | None = None
+    group_by: str | None = None
 
 
-def build_catalog(src: Path, metadata: Path | None, classes: Path | None) -> Catalog:
+@dataclass
+class Catalog:
+    recordings: pl.DataFrame
+    labelling: Labelling
+    left_out: dict[str, str] = field(default_factory=dict)  # why, by file
+    spans: pl.DataFrame | None = None  # file, start, end, label
+    taxonomy: dict[str, Taxon] = field(default_factory=dict)  # its keys are the classes, in order
+    paths: dict[str, Path] = field(default_factory=dict)  # by file
+
+
+def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     if not src.is_dir():
         raise FastbirdError(f"{src} is not a folder. Point --src at the folder of recordings.")
-    paths = {name_under(path, src): path for path in find_audio(src)}
-    if not paths:
+    if not (paths := find_files(src, AUDIO_SUFFIXES)):
         raise FastbirdError(f"{src} holds no audio files.")
+    if sum(map(bool, (options.metadata, options.labels, options.unlabelled))) > 1:
+        raise FastbirdError("Give only one of --metadata, --labels and --unlabelled.")
+    if (options.gaps or options.label_column) and not options.labels:
+        raise FastbirdError("--gaps and --label-column go with --labels.")
+    if options.unlabelled:
+        table = options.classes or options.taxonomy  # through which an outside teacher's names map
+        catalog = Catalog(
+            _recordings({"file": file} for file in paths),
+            "none",
+            taxonomy=read_taxonomy(table) if table else {},
+        )
+    else:
+        catalog = _labelled(src, paths, options)
+    if options.group_by == _BY_FOLDER:
+        folders = [str(PurePosixPath(file).parent) for file in catalog.recordings["file"]]
+        catalog.recordings = catalog.recordings.with_columns(source=pl.Series(folders, dtype=pl.String))
+    catalog.recordings, catalog.paths = catalog.recordings.sort("file"), paths
+    return catalog
+
+
+def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog:
+    class_table = options.classes or _beside(src, ["taxonomy.csv", "sample_submission.csv"])
+    listed = read_taxonomy(class_table) if class_table else {}
+    reference = options.taxonomy or _beside(src, ["eBird_Taxonomy*.csv"])
+    known = read_taxonomy(reference) if reference else {}
+    names = Names(merged(listed, known, listed) if listed else known)
     # `test_audio` must not pick up the labels of `train_audio`.
     stem = src.name.removesuffix("_short_audio").removesuffix("_audio")
-    metadata = metadata or _beside(src, [f"{stem}_metadata.csv", f"{stem}.csv"])
-    recordings, left_out = _from_metadata(metadata, paths) if metadata else _from_folders(src, paths)
+    if options.labels:
+        catalog = _from_timed(options.labels, files, names, options)
+    elif metadata := options.metadata or _beside(
+        src, [glob.escape(stem) + end for end in ("_metadata.csv", ".csv")]
+    ):
+        catalog = _from_metadata(metadata, files, options.group_by)
+    else:
+        catalog = _from_folders(src, files, names, options.group_by)
 
-    found = sorted(set(recordings["primary"]))
-    names = _classes(src, classes, found)
-    if reserved := set(names) & set(KEY_COLUMNS):
-        raise FastbirdError(f"A class cannot be named {some(sorted(reserved))}: scores tables use that name.")
-    known = recordings.filter(pl.col("primary").is_in(names))
-    left_out |= dict.fromkeys(recordings.join(known, "file", "anti")["file"], "its label is not a class")
-    if unknown := sorted({label for listed in known["secondary"] for label in listed} - set(names)):
-        log.warning("Ignoring %d secondary labels that are not classes: %s", len(unknown), some(unknown))
-    secondary = [
-        sorted(set(listed) & set(names) - {primary})
-        for primary, listed in known["primary", "secondary"].rows()
-    ]
-    known = known.with_columns(pl.Series("secondary", secondary, dtype=pl.List(pl.String)))
-    return Catalog(known.sort("file"), paths, names, left_out)
-
-
-def _beside(src: Path, names: Iterable[str]) -> Path | None:
-    return next((src.parent / name for name in names if (src.parent / name).is_file()), None)
+    rows = catalog.recordings
+    found = sorted(set(rows["primary"].drop_nulls()))
+    if options.labels or not catalog.taxonomy:  # in metadata, a secondary label alone makes no class
+        found = sorted({*found, *(label for labels in rows["secondary"] for label in labels)})
+    if options.classes and found and not set(listed) & set(found):
+        raise FastbirdError(f"{options.classes} lists none of the recordings' labels ({some(found)}).")
+    classes = _classes(listed, class_table, [] if options.classes else found)
+    catalog.taxonomy = merged(classes, catalog.taxonomy, known, listed)
+    _keep_classes(catalog, classes)
+    return catalog
 
 
-def _classes(src: Path, given: Path | None, found: Sequence[str]) -> list[str]:
-    table = given or _beside(src, ["taxonomy.csv", "sample_submission.csv"])
-    names = labels.read_classes(table) if table else []
-    if given and not set(names) & set(found):
-        raise FastbirdError(f"{given} lists none of the recordings' labels ({some(found)}).")
-    if not names:
-        return list(found)
-    log.info("Classes from %s", table)
+def _beside(src: Path, patterns: Iterable[str]) -> Path | None:
+    return next(
+        (path for pattern in patterns for path in sorted(src.parent.glob(pattern)) if path.is_file()), None
+    )
+
+
+def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list[str]:
     # A table that was merely found must not cost the user recordings.
-    unlisted = [] if given else [name for name in found if name not in names]
-    if unlisted:
-        log.warning("Adding %d classes that %s lacks: %s", len(unlisted), table, some(unlisted))
-    return names + unlisted
+    unlisted = [name for name in found if name not in listed]
+    if listed:
+        log.info("Classes from %s", table)
+        if unlisted:
+            log.warning("Adding %d classes that %s lacks: %s", len(unlisted), table, some(unlisted))
+    classes = [*listed, *unlisted]
+    if reserved := set(classes) & set(KEY_COLUMNS):
+        raise FastbirdError(f"A class cannot be named {some(sorted(reserved))}: scores tables use that name.")
+    if len(classes) > limits.CLASSES:
+        raise FastbirdError(f"There are {len(classes)} classes, more than {limits.CLASSES}. Give --classes.")
+    return classes
 
 
-def _from_folders(src: Path, files: Iterable[str]) -> tuple[pl.DataFrame, dict[str, str]]:
-    folders = {file: PurePosixPath(file).parts[:-1] for file in files}
-    rows = [(file, normal(parts[0])) for file, parts in folders.items() if parts]
+def _keep_classes(catalog: Catalog, classes: Sequence[str]) -> None:
+    rows, valid = catalog.recordings, set(classes)
+    present = {
+        label
+        for labels in rows.select(pl.concat_list("primary", "secondary")).to_series()
+        for label in labels
+    }
+    if lone := sorted({label for labels in rows["absent"] for label in labels} - present - valid):
+        raise FastbirdError(
+            f"There are only negative examples of {some(lone)}. Add a folder of positive ones, such as "
+            f"{lone[0]}/, or move them to noise/."
+        )
+    if not classes:
+        raise FastbirdError("No recording has a label. For noise or soundscapes, add --unlabelled.")
+    kept = rows.filter(pl.col("primary").is_in(classes).fill_null(True))
+    catalog.left_out |= dict.fromkeys(rows.join(kept, "file", "anti")["file"], "its label is not a class")
+    if unknown := sorted({label for labels in kept["secondary"] for label in labels} - valid):
+        log.warning("Ignoring %d further labels that are not classes: %s", len(unknown), some(unknown))
+    secondary = [
+        sorted(set(labels) & valid - {primary}) for primary, labels in kept["primary", "secondary"].rows()
+    ]
+    catalog.recordings = kept.with_columns(pl.Series("secondary", secondary, dtype=_NAMES))
+    if catalog.spans is not None:
+        catalog.spans = catalog.spans.with_columns(pl.when(pl.col("label").is_in(classes)).then("label"))
+
+
+def _recordings(rows: Iterable[Mapping[str, object]]) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), _RECORDINGS).with_columns(pl.col(_NAMES).fill_null([]))
+
+
+def _from_folders(src: Path, files: Iterable[str], names: Names, group_by: str | None) -> Catalog:
+    if group_by not in (None, _BY_FOLDER):
+        raise FastbirdError(f"--group-by {group_by} needs a table with that column. Give --metadata.")
+    rows, left_out = from_folders(files, src.resolve().name, names)
     if not rows:
-        raise FastbirdError(f"{src} has no labels. Give --metadata, or put each species in its own folder.")
+        raise FastbirdError(
+            f"{src} has no labels. Give --metadata or --labels, put each species in its own folder, "
+            "or add --unlabelled."
+        )
     log.info("Labels from folder names")
-    table = pl.DataFrame(rows, schema=["file", "label"], orient="row")
-    recordings = labels.metadata(from_frame(table)).with_columns(table["file"])
-    return recordings, {file: "not in a species folder" for file, parts in folders.items() if not parts}
+    return Catalog(_recordings(rows), "recordings", left_out)
 
 
-def _from_metadata(path: Path, files: Iterable[str]) -> tuple[pl.DataFrame, dict[str, str]]:
+def _from_metadata(path: Path, files: Iterable[str], group_by: str | None) -> Catalog:
     log.info("Labels from %s", path)
-    table = read_table(path, labels.KNOWN_COLUMNS)
-    if labels.is_timed(table):
-        raise FastbirdError(f"{path} has times. --metadata takes a table with one row for each recording.")
-    rows, matcher = labels.metadata(table), labels.FileMatcher(files)
+    table = read_table(path, KNOWN_COLUMNS)
+    if is_timed(table):
+        raise FastbirdError(f"{path} has times. Give it as --labels.")
+    rows, matcher = read_metadata(table), FileMatcher(files)
+    rows = rows.with_columns(source=table.text(group_by) if group_by not in (None, _BY_FOLDER) else "author")
     matched = pl.Series(
         "file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String
     )
-    if matched.is_null().all():
-        raise FastbirdError(f"No row of {path} names one of the audio files. Check --src and --metadata.")
-    labels.refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))
-    if missing := rows["file"].filter(matched.is_null()).to_list():
-        log.warning("%d rows of %s have no audio: %s", len(missing), path.name, some(missing))
-    rows = rows.with_columns(matched).drop_nulls("file")
+    refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))
+    _report_missing(rows["file"].filter(matched.is_null()).to_list(), rows.height, path)
+    is_bird = pl.col("primary").str.to_lowercase() != NO_BIRD
+    rows = rows.with_columns(matched, pl.when(is_bird).then("primary")).drop_nulls("file")
     if repeats := rows.height - rows["file"].n_unique():
         log.warning("%d rows of %s repeat a file; further labels become secondary", repeats, path.name)
     recordings = rows.group_by("file", maintain_order=True).agg(
-        pl.exclude("secondary").first(),
-        pl.concat_list("primary", "secondary").explode().alias("secondary"),
+        pl.exclude("secondary").drop_nulls().first(),
+        pl.concat_list("primary", "secondary").explode().drop_nulls().alias("secondary"),
     )
     listed = set(recordings["file"])
-    return recordings.select(rows.columns), {
-        file: f"no row in {path.name}" for file in files if file not in listed
-    }
+    left_out = {file: f"no row in {path.name}" for file in files if file not in listed}
+    return Catalog(_recordings(recordings.to_dicts()), "recordings", left_out, taxonomy=taxa_of(table))
+
+
+def _from_timed(path: Path, files: Iterable[str], names: Names, options: LabelOptions) -> Catalog:
+    group_by = None if options.group_by == _BY_FOLDER else options.group_by
+    timed = read_timed(path, names, options.label_column, group_by)
+    matched = match_files(timed.files, files, str(path))
+    _report_missing([name for name, file in matched.items() if file is None], len(matched), path)
+    spans = timed.spans.with_columns(
+        pl.col("file").replace_strict(matched, return_dtype=pl.String)
+    ).drop_nulls("file")
+    gaps = options.gaps or timed.gaps
+    log.info("Labels from %s; stretches with no label are %s", path, gaps)
+    # Only the user's word makes a file that no table mentions count as free of birds.
+    spoken_for = set(
+        files if options.gaps == "absent" else matched.values() if gaps == "absent" else spans["file"]
+    )
+    by_file = spans.group_by("file").agg(secondary=pl.col("label").drop_nulls(), source=pl.col("group").min())
+    labelled = {row["file"]: row for row in by_file.to_dicts()}
+    return Catalog(
+        _recordings(labelled.get(file, {"file": file}) for file in files if file in spoken_for),
+        "gaps absent" if gaps == "absent" else "gaps unchecked",
+        {
+            file: "no labels; --gaps absent counts it as free of birds"
+            for file in files
+            if file not in spoken_for
+        },
+        spans.select("file", "start", "end", "label").unique().sort(pl.all()),
+    )
+
+
+def _report_missing(missing: Sequence[str], total: int, path: Path) -> None:
+    if len(missing) == total:
+        raise FastbirdError(
+            f"{path} names none of the audio files; it has {some(missing) or 'no rows'}. Check --src."
+        )
+    if missing:
+        log.warning("%d rows or tables of %s have no audio: %s", len(missing), path.name, some(missing))

@@ -1,56 +1,80 @@
 """Turning one source file into the bytes of a tar member. This runs in the worker processes."""
 
 import hashlib
+import io
 import math
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
 
+from fastbird import limits
 from fastbird.audio import AudioFile
 from fastbird.errors import UnreadableAudioError
 from fastbird.shards.codec import FRAME_SAMPLES, FULL_SCALE, Codec, flac_header, wav_header
 
-MAX_HOURS = 8  # frame offsets and WAV sizes have 32 bits
-_MAX_SAMPLES = MAX_HOURS * 3600 * 32_000
 _QUIET_PEAK = 2.0**-6
-_ENCODER_BLOCK = 256 * FRAME_SAMPLES
+_BLOCK_SAMPLES = 256 * FRAME_SAMPLES
+_SPOOL_BYTES = 1 << 28  # 35 minutes; longer audio waits on disk
 
 
 class Encoded(NamedTuple):
     content: bytes
     frame_offsets: np.ndarray  # [frames + 1] uint32, from the start of `content`; empty for WAV
     samples: int
-    gain: float  # stored = source * gain
     audio_hash: str  # MD5 of the stored samples, as FLAC defines it
     checksum: str  # SHA-256 of `content`
+    gain: float = 1.0  # stored = source * gain
     damage: str | None = None
 
 
 def encode_file(path: Path, sample_rate: int, codec: Codec) -> Encoded | UnreadableAudioError:
-    audio, blocks = AudioFile(path, sample_rate), []
-    try:
-        for block in audio:
-            blocks.append(block)
-            if audio.samples_read > _MAX_SAMPLES:
-                return UnreadableAudioError(f"longer than {MAX_HOURS} hours at 32 kHz; split it")
-    except UnreadableAudioError as error:
-        return error
-    gain = _gain(max(float(np.abs(block).max(initial=0)) for block in blocks))
-    pcm = np.concatenate([_quantise(block, gain) for block in blocks])
-    return encode_pcm(pcm, sample_rate, codec)._replace(gain=gain, damage=audio.damage)
+    audio, peak = AudioFile(path, sample_rate, most_hours=limits.SAMPLES_TO_SHARD / sample_rate / 3600), 0.0
+    # The gain is known only once all is decoded.
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as decoded:
+        try:
+            for block in audio:
+                peak = max(peak, float(np.abs(block).max(initial=0)))
+                decoded.write(block.data)
+        except UnreadableAudioError as error:
+            return error
+        decoded.seek(0)
+        gain, blocks = _gain(peak), iter(lambda: decoded.read(4 * _BLOCK_SAMPLES), b"")
+        pcm = (_quantise(np.frombuffer(block, np.float32), gain) for block in blocks)
+        return encode_pcm(pcm, sample_rate, codec)._replace(gain=gain, damage=audio.damage)
 
 
-def encode_pcm(pcm: np.ndarray, sample_rate: int, codec: Codec) -> Encoded:
-    """`pcm` is [samples] int16."""
-    md5 = hashlib.md5(pcm.data, usedforsecurity=False)
-    if codec == "wav":
-        content, offsets = wav_header(sample_rate, len(pcm)) + pcm.tobytes(), np.empty(0, np.uint32)
-    else:
-        pieces = [flac_header(sample_rate, len(pcm), md5.digest()), *_flac_frames(pcm, sample_rate)]
-        content, offsets = b"".join(pieces), np.cumsum([len(piece) for piece in pieces], dtype=np.uint32)
-    return Encoded(content, offsets, len(pcm), 1.0, md5.hexdigest(), hashlib.sha256(content).hexdigest())
+def encode_pcm(blocks: Iterable[np.ndarray], sample_rate: int, codec: Codec) -> Encoded:
+    """`blocks` are int16."""
+    encoder = _flac_encoder(sample_rate) if codec == "flac" else None
+    md5, content, samples = hashlib.md5(usedforsecurity=False), io.BytesIO(), 0
+    sizes = [content.write(flac_header(sample_rate, 0) if encoder else wav_header(sample_rate, 0))]
+    for pcm in blocks:
+        md5.update(pcm.data)
+        if encoder:
+            frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
+            frame.sample_rate, frame.pts = sample_rate, samples
+            sizes += map(content.write, encoder.encode(frame))
+        else:
+            content.write(pcm.data)
+        samples += len(pcm)
+    if encoder:
+        sizes += [content.write(packet) for packet in encoder.encode(None) if packet.size]
+    content.seek(0)
+    content.write(
+        flac_header(sample_rate, samples, md5.digest()) if encoder else wav_header(sample_rate, samples)
+    )
+    member, offsets = content.getvalue(), np.cumsum(sizes if encoder else [], dtype=np.uint32)
+    return Encoded(
+        member,
+        offsets,
+        samples,
+        md5.hexdigest(),
+        hashlib.sha256(member).hexdigest(),
+    )
 
 
 def _gain(peak: float) -> float:
@@ -64,7 +88,7 @@ def _quantise(samples: np.ndarray, gain: float) -> np.ndarray:
     return np.rint(samples * np.float32(gain * FULL_SCALE)).clip(max=FULL_SCALE - 1).astype(np.int16)
 
 
-def _flac_frames(pcm: np.ndarray, sample_rate: int) -> list[bytes]:
+def _flac_encoder(sample_rate: int) -> av.AudioCodecContext:
     encoder = av.CodecContext.create("flac", "w")
     assert isinstance(encoder, av.AudioCodecContext)
     encoder.sample_rate, encoder.layout, encoder.format = sample_rate, "mono", "s16"
@@ -75,9 +99,4 @@ def _flac_frames(pcm: np.ndarray, sample_rate: int) -> list[bytes]:
         "compression_level": "5",
         "lpc_coeff_precision": "12",
     }
-    frames: list[bytes] = []
-    for start in range(0, len(pcm), _ENCODER_BLOCK):
-        block = av.AudioFrame.from_ndarray(pcm[None, start : start + _ENCODER_BLOCK], "s16", "mono")
-        block.sample_rate, block.pts = sample_rate, start
-        frames += map(bytes, encoder.encode(block))
-    return frames + [bytes(packet) for packet in encoder.encode(None) if packet.size]
+    return encoder

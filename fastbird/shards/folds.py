@@ -1,4 +1,4 @@
-"""Folds that are stratified by species and never split a recordist or a duplicate."""
+"""Folds that are stratified by species and never split a source (a recordist, a site) or a duplicate."""
 
 import numpy as np
 import polars as pl
@@ -9,19 +9,23 @@ from fastbird.shards.shardset import ALWAYS_TRAIN, FOLDS
 
 
 def with_folds(recordings: pl.DataFrame) -> pl.DataFrame:
-    """Add `group` and `fold` to a frame of primary, author and audio_hash."""
-    groups, species = _groups(recordings), _numbered(recordings["primary"])
-    folds = _spread(groups, species)[groups]
-    # Holding out a species that lies in one fold would leave nothing to learn it from.
-    confined = pl.col("fold").n_unique().over("primary") == 1
-    return (
-        recordings.with_columns(pl.Series("group", groups, pl.Int32), pl.Series("fold", folds, pl.Int8))
-        .with_columns(confined=confined)
-        .with_columns(
-            fold=pl.when(pl.col("confined").any().over("audio_hash")).then(ALWAYS_TRAIN).otherwise("fold")
-        )
-        .drop("confined")
+    """Add `group` and `fold` to a frame of primary, secondary, absent, source and audio_hash."""
+    focal = pl.when(pl.col("primary").is_not_null()).then(pl.concat_list("primary"))
+    strata = focal.otherwise(pl.concat_list("secondary", pl.col("absent").list.eval("-" + pl.element())))
+    groups = _groups(recordings)
+    pairs = recordings.select(
+        "audio_hash", stratum=pl.when(strata.list.len() > 0).then(strata).otherwise([""])
     )
+    pairs = pairs.with_row_index("row").explode("stratum")
+    folds = _spread(groups[pairs["row"].to_numpy()], _numbered(pairs["stratum"]))[groups]
+    # Holding out a species that lies in one fold would leave nothing to learn it from.
+    confined = (
+        pairs.with_columns(fold=folds[pairs["row"].to_numpy()])
+        .with_columns(alone=pl.col("fold").n_unique().over("stratum") == 1)
+        .filter(pl.col("alone").all().over("row"))["audio_hash"]
+    )
+    folds[recordings["audio_hash"].is_in(confined.implode()).to_numpy()] = ALWAYS_TRAIN
+    return recordings.with_columns(pl.Series("group", groups, pl.Int32), pl.Series("fold", folds, pl.Int8))
 
 
 def _numbered(values: pl.Series) -> np.ndarray:
@@ -29,11 +33,11 @@ def _numbered(values: pl.Series) -> np.ndarray:
 
 
 def _groups(recordings: pl.DataFrame) -> np.ndarray:
-    """Recordings are linked by a shared recordist or identical audio."""
+    """Recordings are linked by a shared source or identical audio."""
     audio = _numbered(recordings["audio_hash"])
-    author = recordings["author"].str.to_lowercase().str.replace_all(r"\s+", " ")
-    recordist = len(audio) + _numbered(author.fill_null(recordings["audio_hash"]))
-    links = coo_array((np.ones(len(audio)), (audio, recordist)), shape=(2 * len(audio),) * 2)
+    names = recordings["source"].str.to_lowercase().str.replace_all(r"\s+", " ")
+    source = len(audio) + _numbered(names.fill_null(recordings["audio_hash"]))
+    links = coo_array((np.ones(len(audio)), (audio, source)), shape=(2 * len(audio),) * 2)
     return _numbered(pl.Series(connected_components(links, directed=False)[1][audio]))
 
 

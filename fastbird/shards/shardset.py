@@ -1,6 +1,8 @@
 """A finished shard set, opened for reading."""
 
 import hashlib
+import io
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -10,13 +12,18 @@ import polars as pl
 
 from fastbird.errors import FastbirdError, some
 from fastbird.folders import Manifest, PathLike, StoredFile, inside
+from fastbird.labels.taxonomy import Taxon
 from fastbird.shards.codec import FRAME_SAMPLES, Codec
 
 FOLDS = 5
 ALWAYS_TRAIN = -1
 INDEX = "index.parquet"
 FRAMES = "frames.u32"
+SPANS = "spans.parquet"
 DEFAULT_ROOT = Path("shards")
+
+# Labels hold for whole recordings, or are timed and leave gaps of one meaning, or do not exist.
+Labelling = Literal["recordings", "gaps absent", "gaps unchecked", "none"]
 
 
 class ShardManifest(Manifest):
@@ -27,6 +34,8 @@ class ShardManifest(Manifest):
     codec: Codec
     sample_rate: int
     classes: list[str]
+    labelling: Labelling
+    taxonomy: dict[str, Taxon]  # by class
     unvalidated: list[str]  # classes with recordings but none that validates
     left_out: dict[str, str]  # why, by source file
     partial: dict[str, str]  # why only part was read, by source file
@@ -34,6 +43,7 @@ class ShardManifest(Manifest):
     tars: list[StoredFile]
     index: StoredFile
     frames: StoredFile
+    spans: StoredFile | None
 
 
 class ShardSet:
@@ -46,6 +56,8 @@ class ShardSet:
         self.index = pl.read_parquet(self.manifest.index.read(self.path))
         self.tars = [self._whole(tar, number) for number, tar in enumerate(self.manifest.tars)]
         self._frames_path = self._whole(self.manifest.frames)
+        if not self.index["shard"].is_between(0, len(self.tars) - 1).all():
+            raise FastbirdError(f"{self.path / INDEX} does not fit the tars. Shard the recordings again.")
 
     @classmethod
     def find(cls, data: "PathLike | ShardSet | None") -> "ShardSet":
@@ -83,10 +95,37 @@ class ShardSet:
         return offsets
 
     @cached_property
+    def spans(self) -> pl.DataFrame | None:
+        """Timed labels: file, start and end in seconds, and the label, which is null where no bird was heard."""
+        return pl.read_parquet(self.manifest.spans.read(self.path)) if self.manifest.spans else None
+
+    def member(self, recording: int) -> Iterator[bytes]:
+        """A recording's stored bytes, in pieces. Damage is raised after the last."""
+        row, checksum = self.index.row(recording, named=True), hashlib.sha256()
+        with self.tars[row["shard"]].open("rb") as tar:
+            tar.seek(row["offset"])
+            for done in range(0, row["size"], 1 << 20):
+                checksum.update(piece := tar.read(min(1 << 20, row["size"] - done)))
+                yield piece
+        if checksum.hexdigest() != row["sha256"]:
+            raise self.damaged(recording)
+
+    def audio(self, recording: int) -> Iterator[np.ndarray]:
+        """A whole recording at its source's level, in float32 blocks."""
+        import soundfile
+
+        with soundfile.SoundFile(io.BytesIO(b"".join(self.member(recording)))) as file:
+            for block in file.blocks(1 << 18, dtype="float32"):
+                yield block / np.float32(self.index["gain"][recording])
+
+    @cached_property
     def fingerprint(self) -> str:
         """Names the audio, labels and folds, whatever the codec and wherever the set lies."""
-        rows = self.index["audio_hash", "gain", "primary", "secondary", "fold"].rows()
-        return hashlib.sha256(ascii((self.classes, rows)).encode()).hexdigest()
+        rows = self.index["audio_hash", "gain", "primary", "secondary", "absent", "fold"].rows()
+        spans = None if self.spans is None else self.spans.rows()
+        return hashlib.sha256(
+            ascii((self.classes, self.manifest.labelling, rows, spans)).encode()
+        ).hexdigest()
 
     def damaged(self, recording: int) -> FastbirdError:
         row = self.index.row(recording, named=True)

@@ -1,13 +1,12 @@
 """`verify`: check a shard set against its checksums."""
 
-import hashlib
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
-import polars as pl
 from tqdm import tqdm
 
 from fastbird.errors import FastbirdError, some
-from fastbird.folders import PathLike, StoredFile, file_sha256
+from fastbird.folders import PathLike, StoredFile, file_sha256, inside
 from fastbird.shards.shardset import ShardSet
 
 
@@ -16,19 +15,19 @@ def verify(shards: PathLike) -> ShardSet:
     data = ShardSet(shards)
 
     def problem(number: int | None, stored: StoredFile) -> str | None:
-        path = data.path / stored.name
+        path = inside(data.path, stored.name)
         if file_sha256(path) == stored.sha256:
             return None
-        members = data.index.filter(pl.col("shard").eq_missing(number))["file", "offset", "size", "sha256"]
         damaged = []
-        with path.open("rb") as tar:
-            for file, offset, size, expected in members.rows():
-                tar.seek(offset)
-                if hashlib.sha256(tar.read(size)).hexdigest() != expected:
-                    damaged.append(file)
+        for recording in data.index["shard"].eq_missing(number).arg_true():
+            try:
+                deque(data.member(recording), maxlen=0)
+            except FastbirdError:
+                damaged.append(data.index["file"][recording])
         return f"{path} is damaged" + (f" in {some(damaged)}" if damaged else "")
 
-    files = [*enumerate(data.manifest.tars), (None, data.manifest.frames)]
+    tables = filter(None, (data.manifest.frames, data.manifest.spans))
+    files = [*enumerate(data.manifest.tars), *((None, table) for table in tables)]
     with ThreadPoolExecutor(4) as threads:
         checks = threads.map(lambda file: problem(*file), files)
         problems = [found for found in tqdm(checks, "verify", len(files), unit="file", disable=None) if found]

@@ -1,37 +1,42 @@
 """`shard`: pack a folder of recordings into a shard set."""
 
 import hashlib
-import json
 import logging
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import joblib
 import polars as pl
 from tqdm import tqdm
 
-from fastbird.errors import FastbirdError, UnreadableAudioError
-from fastbird.folders import PathLike, StoredFile, atomic, file_sha256
-from fastbird.shards.catalog import Catalog, build_catalog
+from fastbird.audio import expected_seconds
+from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem, some
+from fastbird.folders import PathLike, StoredFile, file_sha256, write_parquet
+from fastbird.labels.timed import Gaps, check_gaps
+from fastbird.shards.catalog import Catalog, LabelOptions, build_catalog
 from fastbird.shards.codec import Codec
 from fastbird.shards.encode import Encoded, encode_file
 from fastbird.shards.folds import with_folds
+from fastbird.shards.packing import PROGRESS, Packer
 from fastbird.shards.shardset import (
     ALWAYS_TRAIN,
     DEFAULT_ROOT,
     FRAMES,
     INDEX,
+    SPANS,
     ShardManifest,
     ShardSet,
 )
-from fastbird.shards.tars import TarWriter
 
 log = logging.getLogger(__name__)
 
 _BYTES_WORTH_A_WORKER = 2_000_000  # about as long to encode as a process takes to start
+_BYTES_A_SAMPLE = {"flac": 0.8, "wav": 2.0}  # FLAC's is typical of bird recordings
+_FILES_TO_SIZE_UP = 40
 
 
 def shard(
@@ -39,7 +44,13 @@ def shard(
     *,
     out: PathLike | None = None,
     metadata: PathLike | None = None,
+    labels: PathLike | None = None,
+    label_column: str | None = None,
+    gaps: Gaps | None = None,
+    unlabelled: bool = False,
     classes: PathLike | None = None,
+    taxonomy: PathLike | None = None,
+    group_by: str | None = None,
     codec: Codec = "flac",
     sample_rate: int = 32_000,
     strict: bool = False,
@@ -47,8 +58,8 @@ def shard(
 ) -> ShardSet:
     """Pack the recordings under `src` into `out` (default `shards/<name of src>`).
 
-    Labels come from `metadata`, or a BirdCLEF table beside `src`, or folder names. A file that cannot be
-    used is named and left out; with `strict` it is an error.
+    Labels come from timed `labels`, or `metadata`, or a BirdCLEF table beside `src`, or folder names. A file
+    that cannot be used is named and left out; with `strict` it is an error.
     """
     if codec not in get_args(Codec):
         raise FastbirdError(f"The codec must be flac or wav, not {codec!r}.")
@@ -58,13 +69,24 @@ def shard(
         raise FastbirdError("--workers must be at least 1.")
     src = Path(src).resolve() if Path(src).name in ("", "..") else Path(src)
     folder = DEFAULT_ROOT / src.name if out is None else Path(out)
-    catalog = build_catalog(src, Path(metadata) if metadata else None, Path(classes) if classes else None)
+    check_gaps(gaps)
+    tables = {"metadata": metadata, "labels": labels, "classes": classes, "taxonomy": taxonomy}
+    options = LabelOptions(
+        label_column=label_column,
+        gaps=gaps,
+        unlabelled=unlabelled,
+        group_by=group_by,
+        **{name: Path(path) for name, path in tables.items() if path},
+    )
+    catalog = build_catalog(src, options)
     for file, reason in catalog.left_out.items():
-        _report(file, reason, strict)
+        report_problem(file, reason, strict)
     digest = _source_digest(catalog, codec, sample_rate)
     with ShardManifest.claim(folder) as finished:
         if finished is None:
-            _write(catalog, folder, codec, sample_rate, digest, strict, workers)
+            with Packer(folder, digest, codec, sample_rate) as packer:
+                _pack(catalog, packer, strict, workers)
+            _finish(catalog, packer)
         elif finished.source_digest != digest:
             raise FastbirdError(
                 f"{folder} was made from other recordings, labels or options. "
@@ -74,14 +96,8 @@ def shard(
             log.info("%s is up to date", folder)
             for file, reason in (finished.left_out | finished.partial).items():
                 if file not in catalog.left_out:
-                    _report(file, reason, strict)
+                    report_problem(file, reason, strict)
     return ShardSet(folder)
-
-
-def _report(file: str, problem: str, strict: bool) -> None:
-    if strict:
-        raise FastbirdError(f"{file}: {problem}. Fix or remove it, or leave out --strict.")
-    log.warning("%s: %s", file, problem)
 
 
 def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
@@ -92,14 +108,23 @@ def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
 
     with ThreadPoolExecutor() as threads:
         checksums = list(threads.map(checksum, catalog.recordings["file"]))
-    source = (codec, sample_rate, catalog.classes, catalog.recordings.rows(), checksums)
+    spans = None if catalog.spans is None else catalog.spans.rows()
+    source = (
+        codec,
+        sample_rate,
+        catalog.labelling,
+        catalog.taxonomy,
+        catalog.recordings.rows(),
+        spans,
+        checksums,
+    )
     return hashlib.sha256(ascii(source).encode()).hexdigest()
 
 
 def _encode_all(
     paths: Sequence[Path], sample_rate: int, codec: Codec, workers: int | None
-) -> Iterator[Encoded | UnreadableAudioError]:
-    source_bytes = sum(path.stat().st_size for path in paths if path.exists())
+) -> Generator[Encoded | UnreadableAudioError, None, None]:
+    source_bytes = _bytes_of(paths)
     workers = workers or min(joblib.cpu_count(), 1 + source_bytes // _BYTES_WORTH_A_WORKER)
     # Processes, because PyAV holds the GIL between packets. joblib's need no `__main__` guard.
     with joblib.Parallel(workers, return_as="generator", batch_size=1, pre_dispatch="4*n_jobs") as pool:
@@ -109,64 +134,93 @@ def _encode_all(
             yield from pool(joblib.delayed(encode_file)(path, sample_rate, codec) for path in run)
 
 
-def _write(
-    catalog: Catalog,
-    folder: Path,
-    codec: Codec,
-    sample_rate: int,
-    digest: str,
-    strict: bool,
-    workers: int | None,
-) -> None:
-    for stale in folder.glob("shard-[0-9][0-9][0-9][0-9][0-9].tar"):
-        stale.unlink()
-    # Shuffled by name, so that tools which stream the tars see mixed species.
-    rows = sorted(
-        catalog.recordings.to_dicts(), key=lambda row: hashlib.sha256(row["file"].encode()).digest()
+def _bytes_of(paths: Sequence[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.exists())
+
+
+def _require_room(paths: Sequence[Path], packer: Packer) -> None:
+    sample = paths[:_FILES_TO_SIZE_UP]  # they are shuffled
+    seconds = sum(map(expected_seconds, sample)) * _bytes_of(paths) / max(_bytes_of(sample), 1)
+    needed, free = (
+        seconds * packer.sample_rate * _BYTES_A_SAMPLE[packer.codec],
+        shutil.disk_usage(packer.folder).free,
     )
-    results = _encode_all([catalog.paths[row["file"]] for row in rows], sample_rate, codec, workers)
-    stored: list[dict[str, Any]] = []
-    left_out, partial = dict(catalog.left_out), {}
-    with closing(TarWriter(folder)) as tars, atomic(folder / FRAMES) as scratch, scratch.open("wb") as frames:
+    if needed > free:
+        raise FastbirdError(
+            f"The shards need about {needed / 1e9:.3g} GB, and the disk of {packer.folder} has {free / 1e9:.3g} GB "
+            "free. Make room, or choose another --out."
+        )
+
+
+def _pack(catalog: Catalog, packer: Packer, strict: bool, workers: int | None) -> None:
+    progress = packer.progress
+    for file, problem in (progress.unreadable | progress.partial).items():
+        report_problem(file, problem, strict)
+    done = {row["file"] for row in progress.stored} | set(progress.unreadable)
+    # Shuffled by name, so that tools which stream the tars see mixed species.
+    rows = [row for row in catalog.recordings.to_dicts() if row["file"] not in done]
+    rows.sort(key=lambda row: hashlib.sha256(row["file"].encode()).digest())
+    paths = [catalog.paths[row["file"]] for row in rows]
+    _require_room(paths, packer)
+    with closing(_encode_all(paths, packer.sample_rate, packer.codec, workers)) as results:
         for row, audio in zip(
             rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True
         ):
             if isinstance(audio, UnreadableAudioError):
-                left_out[row["file"]] = str(audio)
-                _report(row["file"], str(audio), strict)
+                report_problem(row["file"], str(audio), strict)
+                progress.unreadable[row["file"]] = str(audio)
                 continue
             if audio.damage:
-                partial[row["file"]] = audio.damage
-                _report(row["file"], partial[row["file"]], strict)
-            key = f"{len(stored):08d}"
-            facts = {"samples": audio.samples, "gain": audio.gain, "audio_hash": audio.audio_hash}
-            sidecar = json.dumps(row | facts | {"sample_rate": sample_rate}).encode()
-            tar, offset = tars.add(key, {codec: audio.content, "json": sidecar})
-            place = {"key": key, "shard": tar, "offset": offset, "size": len(audio.content)}
-            stored.append(
-                facts
-                | place
-                | {"file": row["file"], "first_frame": frames.tell() // 4, "sha256": audio.checksum}
-            )
-            frames.write(audio.frame_offsets.astype("<u4").tobytes())
-    if not stored:
+                report_problem(row["file"], audio.damage, strict)
+            packer.add(row, audio)
+    if not progress.stored:
         raise FastbirdError("None of the recordings could be read.")
 
-    index = with_folds(catalog.recordings.join(pl.DataFrame(stored), "file").sort("key"))
-    with atomic(folder / INDEX) as scratch:
-        index.rechunk().write_parquet(scratch)
-    validated = set(index.filter(pl.col("fold") != ALWAYS_TRAIN)["primary"])
+
+def _finish(catalog: Catalog, packer: Packer) -> None:
+    folder, progress = packer.folder, packer.progress
+    index = with_folds(catalog.recordings.join(pl.DataFrame(progress.stored), "file").sort("key"))
+    write_parquet(folder / INDEX, index.rechunk())
+    if catalog.spans is not None:
+        write_parquet(folder / SPANS, _within_audio(catalog.spans, index, packer.sample_rate))
+    held = pl.col("primary") if catalog.spans is None else pl.col("secondary").explode()
+    heard, validated = (
+        set(rows.select(held).to_series().drop_nulls())
+        for rows in (index, index.filter(pl.col("fold") != ALWAYS_TRAIN))
+    )
     with ThreadPoolExecutor() as threads:
-        stored_tars = list(threads.map(StoredFile.of, tars.paths))
+        tars = list(threads.map(StoredFile.of, packer.tars))
     ShardManifest(
-        codec=codec,
-        sample_rate=sample_rate,
-        classes=catalog.classes,
-        unvalidated=sorted(set(index["primary"]) - validated),
-        left_out=left_out,
-        partial=partial,
-        source_digest=digest,
-        tars=stored_tars,
+        codec=packer.codec,
+        sample_rate=packer.sample_rate,
+        classes=list(catalog.taxonomy),
+        labelling=catalog.labelling,
+        taxonomy=catalog.taxonomy,
+        unvalidated=sorted(heard - validated),
+        left_out=catalog.left_out | progress.unreadable,
+        partial=progress.partial,
+        source_digest=progress.digest,
+        tars=tars,
         index=StoredFile.of(folder / INDEX),
         frames=StoredFile.of(folder / FRAMES),
+        spans=None if catalog.spans is None else StoredFile.of(folder / SPANS),
     ).write(folder)
+    (folder / PROGRESS).unlink()
+
+
+def _within_audio(spans: pl.DataFrame, index: pl.DataFrame, sample_rate: int) -> pl.DataFrame:
+    spans = spans.join(
+        index.select("file", seconds=pl.col("samples") / sample_rate), "file", maintain_order="left"
+    )
+    beyond = spans["start"] >= spans["seconds"]
+    if beyond.any():
+        log.warning(
+            "Ignoring %d labels past the end of: %s",
+            beyond.sum(),
+            some(spans["file"].filter(beyond).unique()),
+        )
+    if beyond.all():
+        raise FastbirdError("No label lies within a readable recording.")
+    return (
+        spans.filter(~beyond).with_columns(end=pl.min_horizontal("end", "seconds")).drop("seconds").rechunk()
+    )

@@ -1,29 +1,31 @@
 """Assembling the feed and the step that a job describes."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fastbird import host
-from fastbird.augment.mixers import build_transform
+from fastbird.augment.transforms import build_transform
 from fastbird.batch import Batch
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.loader import Feed, choose_loader
-from fastbird.feed.targets import Targets
+from fastbird.folders import PathLike
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.network.frontend import Frontend
-from fastbird.recipe.schema import Recipe
 from fastbird.training import memory
-from fastbird.training.job import Job
+from fastbird.training.job import Job, Options, name_of
+from fastbird.training.losses import CosineTerm, LossTerm, TaxonTerm, plain_term
 from fastbird.training.objective import Objective
 from fastbird.training.step import Stage, Step
 from fastbird.training.teacher import Teacher
 from fastbird.training.update import Update
-from fastbird.training.world import World
+from fastbird.training.world import World, joined_world
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +36,75 @@ _WAVEFORM_COPIES = 8  # prefetched batches, and the mixers' copies at twice the 
 def build_feed(job: Job, world: World) -> Feed:
     if world.device.type == "cpu":
         host.keep_freed_memory()
-    loader = choose_loader(job.options.loader, world.device, job.data.manifest.codec)
-    targets = Targets(job.data.index, job.data.classes, job.recipe.targets)
-    return Feed(job.data, targets, world.device, loader, job.options.threads)
+    pool = job.sources.pool
+    loader = choose_loader(job.options.loader, world.device, pool.codec)
+    return Feed(pool, job.sources.targets(), world.device, loader, job.options.threads)
 
 
-def build_stages(recipe: Recipe, device: torch.device) -> list[Stage]:
-    frontend = Frontend(recipe.frontend).to(device)
-    return [
-        *(Stage(spec.kind, spec.p, build_transform(spec)) for spec in recipe.waveform),
-        Stage("mel", 1.0, lambda batch: batch._replace(inputs=frontend(batch.inputs))),
-        *(Stage(spec.kind, spec.p, build_transform(spec)) for spec in recipe.spectrogram),
-    ]
+def batches(data: PathLike | None = None, **options: Any) -> Generator[Batch, None, None]:
+    """For a loop of your own: the batches of waveforms that `train` would start from, with the same `options`."""
+    job = Job(data, Options(**options))
+    with joined_world(job.options.device) as world, closing(build_feed(job, world)) as feed:
+        yield from feed.batches(job.plan.crops(step, world.rank, world.size) for step in range(job.steps))
+
+
+def build_stages(job: Job, device: torch.device) -> list[Stage]:
+    frontend = Frontend(job.recipe).to(device)
+
+    def mel(batch: Batch) -> Batch:
+        return batch._replace(inputs=frontend(batch.inputs), noise=None, soundscapes=None)
+
+    def listed(slot: str, suffix: str = "") -> list[Stage]:
+        specs, functions = getattr(job.recipe, slot), getattr(job.options, slot)
+        # A kind may stand in both lists.
+        names = [
+            spec.kind + (suffix if any(spec.kind == other.kind for other in job.recipe.waveform) else "")
+            for spec in specs
+        ]
+        return [
+            *(Stage(name, spec.p, build_transform(spec)) for name, spec in zip(names, specs, strict=True)),
+            *(Stage(name_of(function), 1.0, function) for function in functions),
+        ]
+
+    return [*listed("waveform"), Stage("mel", 1.0, mel), *listed("spectrogram", " on mel")]
+
+
+def build_network(job: Job, starting_weights: bool) -> Classifier:
+    """Without `starting_weights` it is random, for a checkpoint to fill or a profile to time."""
+    pretrained = starting_weights and job.recipe.network.pretrained and not job.init
+    weights = job.weights if pretrained else None
+    network = build_classifier(job.recipe, len(job.classes), pretrained, weights, job.options.encoder)
+    if job.init and starting_weights:
+        try:
+            network.start_from(job.init.network(), job.init.classes, job.classes)
+        except RuntimeError as error:
+            raise FastbirdError(
+                f"The backbone of {job.init.path} ({job.init.recipe.network.arch}) does not fit this recipe's."
+            ) from error
+    network.freeze(job.recipe.network.frozen)
+    return network
+
+
+def build_terms(job: Job, network: Classifier) -> list[tuple[float, LossTerm]]:
+    """Terms with weights of their own join the network, so that the update reaches them."""
+    terms: list[tuple[float, LossTerm]] = []
+    for spec in job.recipe.loss:
+        if spec.kind in ("family", "order"):
+            groups = [getattr(job.data.manifest.taxonomy[name], spec.kind) for name in job.classes]
+            if not any(groups):
+                raise FastbirdError(
+                    f"This recipe needs each class's {spec.kind}. Shard with --taxonomy and eBird's taxonomy."
+                )
+            terms.append((spec.weight, TaxonTerm(network.head.width, groups)))
+        elif embeddings := spec.kind == "cosine" and job.sources.annotations.embeddings:
+            terms.append((spec.weight, CosineTerm(network.head.width, embeddings.values.shape[1])))
+        else:
+            terms.append((spec.weight, plain_term(spec)))
+    terms += [(1.0, term) for term in job.options.loss]
+    network.auxiliary.update(
+        {str(at): term for at, (_, term) in enumerate(terms) if isinstance(term, nn.Module)}
+    )
+    return terms
 
 
 def compiles(job: Job, world: World) -> bool:
@@ -54,26 +113,25 @@ def compiles(job: Job, world: World) -> bool:
     return world.device.type == "cuda" and job.steps * job.recipe.batch_size >= _ROWS_WORTH_COMPILING
 
 
-def build_step(job: Job, world: World, pretrained: bool, micro_batch: int | None) -> Step:
+def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int | None) -> Step:
     """A step that is ready to run at full speed. Without `micro_batch`, the largest that fits is used."""
     recipe, compiled = job.recipe, compiles(job, world)
     if recipe.batch_size % world.size or recipe.batch_size < 2 * world.size:
         raise FastbirdError(f"A batch of {recipe.batch_size} does not split among {world.size} ranks.")
     world.seed(job.options.seed)
-    network = build_classifier(
-        recipe.network, len(job.data.classes), pretrained, job.weights if pretrained else None
-    )
+    network = build_network(job, starting_weights)
+    terms = build_terms(job, network)
     network.tuned_for(torch.device("cpu"))
     sizes = _micro_batch_sizes(job, world, network, micro_batch, compiled)
     network.to(world.device)
 
-    objective: Callable[[Batch], Any] = Objective(network, recipe.loss)
+    objective: Callable[[Batch], Any] = Objective(network, terms)
     if compiled:
         log.info("Compiling the network for each input length; this takes minutes the first time")
         objective = torch.compile(objective, dynamic=False)
-    stages, update = build_stages(recipe, world.device), Update(network, recipe.update, world)
+    stages, update = build_stages(job, world.device), Update(network, recipe.update, world, job.steps)
     if job.teacher:
-        stages.append(Stage("teacher", 1.0, Teacher(job.teacher, job.data.classes, world, compiled)))
+        stages.append(Stage("teacher", 1.0, Teacher(job.teacher, job.classes, world, compiled)))
     step = Step(stages, objective, update, world, job.options.seed, sizes[0])
     if world.size > 1:
         parallel = DistributedDataParallel(objective, broadcast_buffers=False)  # type: ignore[arg-type]
@@ -111,14 +169,14 @@ def _micro_batch_sizes(
                 f"A micro-batch of {given} does not suit {rows} rows. --micro-batch can be {some(valid, 20)}."
             )
         return [given]
-    longest = _noise(job, 1, torch.device("cpu"))
-    for stage in build_stages(job.recipe, torch.device("cpu")):
+    longest = _noise(job, 2, torch.device("cpu"))
+    for stage in build_stages(job, torch.device("cpu")):
         longest = stage.transform(longest) if stage.p else longest
     weight_bytes = sum(weight.nbytes for weight in network.parameters())
     # Weights, gradients, two moments and the average.
     fixed_bytes = 5 * weight_bytes + _WAVEFORM_COPIES * rows * job.recipe.window_samples * 4
     fitting = memory.rows_that_fit(
-        memory.saved_bytes_per_row(network, longest.inputs), fixed_bytes, world, compiled
+        memory.saved_bytes_per_row(network, longest.inputs[:1]), fixed_bytes, world, compiled
     )
     sizes = memory.sizes_that_fit(rows, min(world.gathered(fitting)))
     # A rank that fell back alone would leave the others waiting.
@@ -126,11 +184,14 @@ def _micro_batch_sizes(
 
 
 def _noise(job: Job, rows: int, device: torch.device) -> Batch:
-    classes = len(job.data.classes)
-    return Batch(
+    """A batch with every field that the feed would fill."""
+    classes, embeddings = len(job.classes), job.sources.annotations.embeddings
+    plain = Batch(
         inputs=torch.randn(rows, job.recipe.window_samples, device=device),
         targets=torch.zeros(rows, classes, device=device),
         weights=torch.ones(rows, classes, device=device),
         domain=torch.zeros(rows, dtype=torch.int64, device=device),
         mixable=torch.ones(rows, dtype=torch.bool, device=device),
+        embedding=torch.ones(rows, embeddings.values.shape[1], device=device) if embeddings else None,
     )
+    return plain._replace(noise=plain.inputs, soundscapes=plain)

@@ -20,6 +20,14 @@ class Checkpoint(TypedDict):
     steps_done: int
     update: dict[str, Any]
     journal: dict[str, Any]
+    best: "Best | None"
+
+
+class Best(TypedDict):
+    """The epoch that validated best so far, for a recipe that keeps it."""
+
+    figures: dict[str, Any]
+    weights: dict[str, torch.Tensor]
 
 
 def load_checkpoint(folder: Path) -> Checkpoint:

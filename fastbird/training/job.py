@@ -1,8 +1,8 @@
-"""What to train: the options of `train` and `profile`, resolved against a shard set."""
+"""What to train: the options of `train` and `profile`, resolved against their shard sets."""
 
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+from torch import nn
 
 import fastbird
+from fastbird.batch import Transform
 from fastbird.errors import FastbirdError
-from fastbird.feed.plan import CropPlan
 from fastbird.folders import PathLike, file_sha256
-from fastbird.network.backbones import timm_name
+from fastbird.network.classifier import check_arch
 from fastbird.recipe.load import load_recipe
+from fastbird.recipe.networks import CUSTOM
 from fastbird.recipe.schema import Recipe
 from fastbird.shards.shardset import FOLDS, ShardSet
+from fastbird.training.losses import LossTerm
 from fastbird.training.run import Identity, Run, RunManifest
+from fastbird.training.sources import Sources
 from fastbird.training.teacher import require_fit
 
 
@@ -35,9 +39,19 @@ class Options:
     pretrained: bool | None = None
 
     weights: PathLike | None = None  # a local copy of the ImageNet weights
+    init: PathLike | None = None  # a finished run to start from
     teacher: PathLike | None = None  # a finished run, for the distilling recipes
+    extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
+    noise: PathLike | None = None
+    unlabelled: PathLike | None = None
     fold: int | None = 0  # held out for validation; None trains on everything
     seed: int = 0
+
+    # Parts of your own. The encoder replaces the backbone; the others join the end of the recipe's lists.
+    encoder: nn.Module | None = None
+    waveform: Sequence[Transform] = ()
+    spectrogram: Sequence[Transform] = ()
+    loss: Sequence[LossTerm] = ()
 
     device: str = "auto"
     loader: str = "auto"
@@ -48,57 +62,75 @@ class Options:
 
 class Job:
     def __init__(self, data: PathLike | None, options: Options) -> None:
-        shorthands = {
-            "network.arch": options.arch,
-            "network.pretrained": options.pretrained,
-            "epochs": options.epochs,
-            "batch_size": options.batch_size,
-        }
-        given = {key: value for key, value in shorthands.items() if value is not None}
         self.options = options
-        self.recipe = load_recipe(options.recipe, {**options.overrides, **given})
         self.weights = Path(options.weights) if options.weights else None
+        self.init = Run.find(options.init, options.encoder) if options.init else None
+        self.teacher = Run.find(options.teacher) if options.teacher else None
+        self.recipe = self._recipe()
         self.data = ShardSet.find(data)
-        self.teacher = Run(options.teacher) if options.teacher else None
         self._check()
+        extra = [options.extra] if isinstance(options.extra, str | os.PathLike) else options.extra
+        self.sources = Sources(self.recipe, self.data, options.fold, extra, options.noise, options.unlabelled)
+        self.classes = self.sources.classes
+        if self.teacher:
+            require_fit(self.teacher, self.recipe, self.classes)
 
-        held_out = self.data.index["fold"].eq_missing(options.fold).to_numpy()
-        hashes = self.data.index["audio_hash"]
-        self.learnt = set(hashes.filter(~held_out)) | (self.teacher.learnt if self.teacher else set())
-        leaked = held_out & hashes.is_in(list(self.learnt)).to_numpy()
-        self.validation, training = np.flatnonzero(held_out & ~leaked), np.flatnonzero(~held_out)
-        self.leaked = int(leaked.sum())
-        self.samples = self.data.index["samples"].to_numpy()
-        self.plan = CropPlan(
-            training, self.samples, self.recipe.window_samples, self.recipe.batch_size, options.seed
-        )
+        self.learnt = self.sources.learnt.union(*(run.learnt for run in (self.init, self.teacher) if run))
+        held_out = self.sources.held_out
+        leaked = held_out & self.sources.pool.index["audio_hash"].is_in(list(self.learnt)).to_numpy()
+        self.validation, self.leaked = np.flatnonzero(held_out & ~leaked), int(leaked.sum())
+        self.plan = self.sources.plan(options.seed)
         self.steps = self.plan.steps_for(self.recipe.epochs)
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(
-            recipe=self.recipe,
-            data=self.data.fingerprint,
-            fold=self.options.fold,
-            seed=self.options.seed,
-            weights=file_sha256(self.weights) if self.weights else None,
-            teacher=self.teacher.weights_sha256 if self.teacher else None,
-        )
+        options = self.options
+        inputs = self.sources.checksums | {
+            "weights": self.weights and file_sha256(self.weights),
+            "init": self.init and self.init.weights_sha256,
+            "teacher": self.teacher and self.teacher.weights_sha256,
+            "encoder": options.encoder and type(options.encoder).__qualname__,
+        }
+        for slot in ("waveform", "spectrogram", "loss"):
+            inputs[f"{slot} functions"] = ", ".join(map(name_of, getattr(options, slot)))
+        given = {name: str(value) for name, value in inputs.items() if value}
+        return Identity(recipe=self.recipe, fold=options.fold, seed=options.seed, inputs=given)
 
     def manifest(self, folder: Path, micro_batch: int) -> RunManifest:
         versions = {library.__name__: str(library.__version__) for library in (fastbird, torch, timm)}
         return RunManifest(
             identity=self.identity,
-            classes=self.data.classes,
+            classes=self.classes,
             data_path=os.path.relpath(self.data.path.resolve(), folder.resolve()),
             micro_batch=micro_batch,
             steps=self.steps,
             versions={"python": platform.python_version()} | versions,
         )
 
+    def _recipe(self) -> Recipe:
+        options = self.options
+        if options.encoder is not None and options.arch:
+            raise FastbirdError("Give an encoder or an arch, not both.")
+        shorthands = {
+            "network.arch": options.arch if options.encoder is None else CUSTOM,
+            "network.pretrained": options.pretrained if options.encoder is None else False,
+            "epochs": options.epochs,
+            "batch_size": options.batch_size,
+        }
+        given = {key: value for key, value in shorthands.items() if value is not None}
+        inherited = {}
+        if self.init:
+            network = self.init.recipe.network.model_dump(mode="json", exclude_none=True)
+            inherited = {
+                f"network.{key}": network[key]
+                for key in ("arch", "pretrained", "squeezeformer")
+                if key in network
+            }
+        return load_recipe(options.recipe, {**inherited, **options.overrides, **given})
+
     def _check(self) -> None:
-        options, rate = self.options, self.data.manifest.sample_rate
-        timm_name(self.recipe.network.arch)
+        options = self.options
+        check_arch(self.recipe.network, options.encoder)
         if options.fold is not None and options.fold not in range(FOLDS):
             raise FastbirdError(f"--fold must be from 0 to {FOLDS - 1}, or none.")
         if options.seed < 0:
@@ -107,16 +139,15 @@ class Job:
             raise FastbirdError("--threads must be at least 1.")
         if self.weights and not self.weights.is_file():
             raise FastbirdError(f"--weights {self.weights} is not a file.")
-        if self.weights and not self.recipe.network.pretrained:
-            raise FastbirdError("--weights and --no-pretrained contradict each other. Give one.")
+        if self.weights and (self.init or not self.recipe.network.pretrained):
+            raise FastbirdError("--weights goes with neither --no-pretrained nor --init. Give one.")
         if self.recipe.needs_teacher and not self.teacher:
             raise FastbirdError("This recipe distils. Name a finished run with --teacher.")
-        if self.teacher:
-            if not self.recipe.needs_teacher:
-                raise FastbirdError("This recipe has no use for --teacher. Add --recipe sumix-distill.")
-            require_fit(self.teacher, self.recipe, self.data.classes)
-        if rate != self.recipe.frontend.sample_rate:
-            raise FastbirdError(
-                f"{self.data.path} is at {rate} Hz and the recipe at {self.recipe.frontend.sample_rate} Hz. "
-                f"Add --set frontend.sample_rate={rate}."
-            )
+        if self.teacher and not self.recipe.needs_teacher:
+            raise FastbirdError("This recipe has no use for --teacher. Add --recipe sumix-distill.")
+        if str(options.recipe).endswith("-finetune") and not self.init:
+            raise FastbirdError("This recipe fine-tunes. Name a finished run with --init.")
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)

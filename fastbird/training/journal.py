@@ -1,4 +1,4 @@
-"""A run's figures: the progress bar, JSON lines and TensorBoard."""
+"""A run's figures: the progress bar, JSON lines, TensorBoard and a picture of the curves."""
 
 import json
 import logging
@@ -11,10 +11,12 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from fastbird.folders import write_bytes
+from fastbird.pictures import charts_file, line_chart
 from fastbird.training.run import METRICS
 
 log = logging.getLogger(__name__)
 
+_CURVES = {"loss": "Training loss", "roc_auc": "Validation ROC-AUC", "cmap": "Validation cmAP"}
 _BAR = "{percentage:3.0f}%|{bar}| {n}/{total} steps, {remaining} left{postfix}"
 
 
@@ -71,6 +73,7 @@ class Journal:
             for name, value in values.items():
                 if value is not None:
                     self._board.add_scalar(f"{group}/{name}", value, self._done)
+        self._draw()
         pace = (time.monotonic() - self._started) / (self._done - self._done_at_start)
         score = (
             "" if validation.get("roc_auc") is None else f", validation ROC-AUC {validation['roc_auc']:.3f}"
@@ -81,6 +84,15 @@ class Journal:
     def close(self) -> None:
         self._bar.close()
         self._board.close()
+
+    def _draw(self) -> None:
+        charts = []
+        for name, title in _CURVES.items():
+            if points := [
+                (record["epoch"], record[name]) for record in self.epochs if record.get(name) is not None
+            ]:
+                charts.append(line_chart(title, "epoch", [x for x, _ in points], [y for _, y in points]))
+        write_bytes(self._path.with_name("curves.svg"), charts_file(charts).encode())
 
 
 def _describe(figures: dict[str, float]) -> str:

@@ -13,10 +13,13 @@ import torch
 
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.loader import Feed
-from fastbird.folders import PathLike, atomic, write_bytes
+from fastbird.folders import PathLike, atomic, write_bytes, write_parquet
+from fastbird.network.classifier import copy_into
+from fastbird.tables import write_table
 from fastbird.training import run
+from fastbird.training.batch_picture import draw_batch
 from fastbird.training.build import build_feed, build_step
-from fastbird.training.checkpoint import CHECKPOINT, Checkpoint, Saver, load_checkpoint
+from fastbird.training.checkpoint import CHECKPOINT, Best, Checkpoint, Saver, load_checkpoint
 from fastbird.training.interrupts import deferred_interrupts
 from fastbird.training.job import Job, Options
 from fastbird.training.journal import Journal, Tally
@@ -28,6 +31,7 @@ from fastbird.training.world import World, joined_world
 log = logging.getLogger(__name__)
 
 _GPU_STEPS_BETWEEN_LOGS = 20
+_FEWEST_DEFAULT_STEPS = 2000
 
 
 def train(data: PathLike | None = None, *, out: PathLike | None = None, **options: Any) -> Run | None:
@@ -47,7 +51,7 @@ def train(data: PathLike | None = None, *, out: PathLike | None = None, **option
             log.info("%s is finished already", folder)
         else:
             _complete(job, world, folder)
-    return Run(folder) if world.leads else None
+    return Run(folder, job.options.encoder) if world.leads else None
 
 
 def _complete(job: Job, world: World, folder: Path) -> None:
@@ -60,7 +64,7 @@ def _complete(job: Job, world: World, folder: Path) -> None:
     checkpoint, micro_batch = world.from_leader((checkpoint, micro_batch))
 
     with closing(build_feed(job, world)) as feed:
-        step = build_step(job, world, job.recipe.network.pretrained and not checkpoint, micro_batch)
+        step = build_step(job, world, not checkpoint, micro_batch)
         if checkpoint:
             step.update.load_state_dict(checkpoint["update"])
         manifest = job.manifest(folder, step.micro_batch)
@@ -69,17 +73,21 @@ def _complete(job: Job, world: World, folder: Path) -> None:
             write_bytes(folder / run.RECIPE, job.recipe.to_toml().encode())
             _announce(job, step, feed, folder, checkpoint)
         validation = Validation(job, world, feed, step.update.average, step.micro_batch)
-        last_epoch = _fit(job, step, feed, validation, folder, checkpoint)
-        out_of_fold = validation.scores()
+        figures = _fit(job, step, feed, validation, folder, checkpoint)
+        out_of_fold, its_labels = validation.out_of_fold()
+        if not world.leads:
+            return
+        draw_batch(job, feed, world, folder)
 
-    if world.leads:
-        weights = step.update.network.unpadded(step.update.average.state_dict())
-        write_bytes(folder / run.WEIGHTS, safetensors.torch.save(weights))
-        write_bytes(folder / run.LEARNT, "\n".join([*sorted(job.learnt), ""]).encode())
-        with atomic(folder / run.OUT_OF_FOLD) as scratch:
-            out_of_fold.write_parquet(scratch)
-        manifest.model_copy(update={"metrics": last_epoch}).write(folder)
-        (folder / run.SETUP).unlink()
+    state = step.update.average.state_dict()
+    weights = {name: tensor for name, tensor in state.items() if not name.startswith("auxiliary.")}
+    write_bytes(folder / run.WEIGHTS, safetensors.torch.save(step.update.network.unpadded(weights)))
+    write_bytes(folder / run.LEARNT, "\n".join([*sorted(job.learnt), ""]).encode())
+    write_parquet(folder / run.OUT_OF_FOLD, out_of_fold)
+    with atomic(folder / run.OUT_OF_FOLD_LABELS) as scratch:
+        write_table(its_labels, scratch)
+    manifest.model_copy(update={"metrics": figures}).write(folder)
+    (folder / run.SETUP).unlink()
 
 
 def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
@@ -88,7 +96,13 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
     )
     log.info(
         "%d recordings train and %d validate; %d steps of %d rows in micro-batches of %d; %s, %s, %s loader",
-        *(len(job.plan.recordings), len(job.validation), job.steps, job.recipe.batch_size, step.micro_batch),
+        *(
+            int((~job.sources.held_out).sum()),
+            len(job.validation),
+            job.steps,
+            job.recipe.batch_size,
+            step.micro_batch,
+        ),
         *(
             step.world.device,
             str(step.world.half_precision or torch.float32).removeprefix("torch."),
@@ -97,17 +111,26 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
     )
     if job.leaked:
         log.warning(
-            "Leaving %d recordings out of validation, because the teacher learnt from them", job.leaked
+            "Leaving %d recordings out of validation, because they reach this run through its other inputs",
+            job.leaked,
         )
     if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
         log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))
+    if job.recipe.validation.keep != "last" and not len(job.validation):
+        log.warning("Nothing validates, so the last epoch is kept")
+    if job.options.recipe == "sumix" and job.steps < _FEWEST_DEFAULT_STEPS:
+        log.warning(
+            "The default recipe is made for about 10,000 steps, and this run has %d. "
+            "On a small set, --recipe quick does better.",
+            job.steps,
+        )
 
 
 def _fit(
     job: Job, step: Step, feed: Feed, validation: Validation, folder: Path, checkpoint: Checkpoint | None
 ) -> dict[str, Any]:
-    """Take the remaining steps, and return the last epoch's figures."""
-    done = checkpoint["steps_done"] if checkpoint else 0
+    """Take the remaining steps, and leave the weights to keep as the average. Returns their epoch's figures."""
+    done, best = (checkpoint["steps_done"], checkpoint["best"]) if checkpoint else (0, None)
     saver, journal = Saver(folder), None
     with ExitStack() as stack:
         if step.world.leads:
@@ -130,16 +153,30 @@ def _fit(
                 journal.add(recent)
                 if epoch_ended:
                     journal.end_epoch(min(job.plan.epochs_after(done), job.recipe.epochs), scores)
+                    best = _better(best, journal.epochs[-1], job.recipe.validation.keep, step)
                 if stopping or done == job.steps or saver.is_due(epoch_ended):
                     saver.save(
                         Checkpoint(
-                            steps_done=done, update=step.update.state_dict(), journal=journal.state_dict()
+                            steps_done=done,
+                            update=step.update.state_dict(),
+                            journal=journal.state_dict(),
+                            best=best,
                         )
                     )
             if stopping:
                 step.world.gathered(None)  # no rank leaves before the checkpoint is written
                 raise KeyboardInterrupt
+    if best := step.world.from_leader(best):
+        copy_into(step.update.average.state_dict(), best["weights"])
+        return best["figures"]
     return journal.epochs[-1] if journal else {}
+
+
+def _better(best: Best | None, figures: dict[str, Any], metric: str, step: Step) -> Best | None:
+    """Of equal epochs, the later."""
+    if figures.get(metric) is None or (best and best["figures"][metric] > figures[metric]):
+        return best
+    return Best(figures=figures, weights=step.update.network.unpadded(step.update.average.state_dict()))
 
 
 def _ends_epoch(job: Job, steps_done: int) -> bool:

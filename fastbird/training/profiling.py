@@ -69,11 +69,11 @@ def profile(
         )
         if loader_only:
             return result
-        step = build_step(job, world, pretrained=False, micro_batch=job.options.micro_batch)
+        step = build_step(job, world, starting_weights=False, micro_batch=job.options.micro_batch)
         on_gpu = world.device.type == "cuda"
         steps = steps or (40 if on_gpu else 4)
         rows = job.recipe.batch_size if on_gpu else step.micro_batch * world.size
-        plan = CropPlan(job.plan.recordings, job.samples, job.plan.window, rows, job.options.seed)
+        plan = replace(job.plan, batch_size=rows)
 
         replayed = cycle([feed.load(plan.crops(number, world.rank, world.size)) for number in range(2)])
         time_steps(step, replayed, 2)
@@ -105,11 +105,12 @@ def endless_batches(plan: CropPlan, feed: Feed, world: World) -> Generator[Batch
 
 
 def time_steps(step: Step, batches: Iterator[Batch], steps: int) -> float:
-    """Tosses are spread evenly instead of drawn, so that every timing has the same share of long inputs."""
+    """Steps spread evenly over the run and over their tosses, so that every timing has the same mix of work."""
     step.world.synchronize()
     started = time.perf_counter()
     for number in range(steps):
-        step(next(batches), number, luck=(number + 0.5) / steps)
+        share = (number + 0.5) / steps
+        step(next(batches), int(share * step.update.steps), luck=share)
     step.world.synchronize()
     return time.perf_counter() - started
 

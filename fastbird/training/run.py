@@ -9,6 +9,7 @@ from typing import Any, Literal
 import polars as pl
 import safetensors.torch
 from pydantic import Field
+from torch import nn
 
 from fastbird.errors import FastbirdError
 from fastbird.folders import Manifest, PathLike, Record, file_sha256, inside
@@ -17,12 +18,14 @@ from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe
 from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
 from fastbird.training.scorer import NetworkScorer
+from fastbird.training.world import choose_device
 
 SETUP = "setup.json"  # the manifest, until the run is finished
 RECIPE = "recipe.toml"
 METRICS = "metrics.jsonl"
 WEIGHTS = "weights.safetensors"
 OUT_OF_FOLD = "oof.parquet"
+OUT_OF_FOLD_LABELS = "oof-labels.csv"
 LEARNT = "learnt.txt"
 
 
@@ -30,11 +33,9 @@ class Identity(Record):
     """All that makes two commands the same run."""
 
     recipe: Recipe
-    data: str  # the shard set's fingerprint
     fold: int | None
     seed: int
-    weights: str | None  # SHA-256 of a local starting point
-    teacher: str | None = None  # SHA-256 of its weights
+    inputs: dict[str, str]  # checksums of the shard sets, side tables and weights; names of parts from Python
 
     def default_folder(self) -> Path:
         digest = hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
@@ -45,13 +46,13 @@ class Identity(Record):
         if self != stored:
             hashed = [
                 name
-                for name in ("data", "weights", "teacher")
-                if getattr(self, name) != getattr(stored, name)
+                for name in self.inputs | stored.inputs
+                if self.inputs.get(name) != stored.inputs.get(name)
             ]
             plain = [
                 text.removeprefix("recipe.")
                 for text in differences(stored, self)
-                if text.split()[0] not in hashed
+                if not text.startswith("inputs.")
             ]
             detail = (
                 "; ".join([*(f"other {name}" for name in hashed), *plain][:4]) or "its lists in another order"
@@ -70,16 +71,21 @@ class RunManifest(Manifest):
     micro_batch: int
     steps: int
     versions: dict[str, str]
-    metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the last epoch
+    metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the epoch that was kept
 
 
 class Run:
     """A finished run."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    def __init__(self, path: PathLike, encoder: nn.Module | None = None) -> None:
+        """A run stores no code, so one that was trained with an `encoder` from Python needs it again."""
+        self.path, self._encoder = Path(path), encoder
         self.manifest = RunManifest.read(self.path)
         self.recipe, self.classes = self.manifest.identity.recipe, self.manifest.classes
+
+    @classmethod
+    def find(cls, run: PathLike, encoder: nn.Module | None = None) -> "Run":
+        return run if isinstance(run, Run) else cls(run, encoder)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -94,7 +100,7 @@ class Run:
 
     @property
     def out_of_fold(self) -> pl.DataFrame:
-        """A scores table of the held-out recordings' openings."""
+        """A scores table of the held-out recordings' openings, or with timed labels of their windows."""
         return pl.read_parquet(inside(self.path, OUT_OF_FOLD), glob=False)
 
     @cached_property
@@ -108,7 +114,7 @@ class Run:
 
     def network(self) -> Classifier:
         """The averaged weights, unpadded, on the CPU and in evaluation mode."""
-        network = build_classifier(self.recipe.network, len(self.classes))
+        network = build_classifier(self.recipe, len(self.classes), encoder=self._encoder)
         try:
             network.load_state_dict(safetensors.torch.load_file(inside(self.path, WEIGHTS)))
         except (safetensors.SafetensorError, RuntimeError) as error:
@@ -117,14 +123,20 @@ class Run:
             ) from error
         return network.eval().requires_grad_(False)
 
-    def scorer(self) -> NetworkScorer:
-        return NetworkScorer(self.network(), self.recipe, self.classes)
+    def scorer(self, device: str = "cpu") -> NetworkScorer:
+        return NetworkScorer(
+            self.network().to(choose_device(device)),
+            self.recipe,
+            self.classes,
+            self.weights_sha256,
+            self.learnt,
+        )
 
     def data(self) -> ShardSet:
         """The shard set that it was trained on: where it was then, or in `shards/`."""
         for path in (self.path / self.manifest.data_path, *sorted(DEFAULT_ROOT.glob("*"))):
             try:
-                if (data := ShardSet(path)).fingerprint == self.manifest.identity.data:
+                if (data := ShardSet(path)).fingerprint == self.manifest.identity.inputs.get("data"):
                     return data
             except FastbirdError:
                 continue

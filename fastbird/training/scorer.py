@@ -6,25 +6,51 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastbird.inference.scorer import Outputs, Scorer
 from fastbird.network.classifier import Classifier
 from fastbird.network.frontend import Frontend
 from fastbird.recipe.schema import Recipe
 
+_CPU_ROWS = 8  # a few rows at a time stay in the cache
 
-class NetworkScorer:
-    """The predictor's `Scorer`, for a network in evaluation mode."""
 
-    def __init__(self, network: Classifier, recipe: Recipe, classes: Sequence[str]) -> None:
-        self.network, self.classes = network, list(classes)
+def scored(network: Classifier, spectrograms: Tensor) -> dict[str, Tensor]:
+    """Digital silence holds no bird, and is the one input that training never shows."""
+    output, audible = network(spectrograms), spectrograms.abs().amax(dim=(1, 2))[:, None] > 0
+    found = {"probabilities": output.logits.sigmoid() * audible, "embeddings": output.embedding.float()}
+    return found if output.frames is None else found | {"frames": output.frames.sigmoid() * audible[:, None]}
+
+
+class NetworkScorer(Scorer):
+    """For a network in evaluation mode."""
+
+    def __init__(
+        self,
+        network: Classifier,
+        recipe: Recipe,
+        classes: Sequence[str],
+        identity: str = "",
+        learnt: frozenset[str] = frozenset(),
+    ) -> None:
+        self.network, self.classes, self.identity, self.learnt = network, list(classes), identity, learnt
         self.sample_rate, self.window_samples = recipe.frontend.sample_rate, recipe.window_samples
+        self.postprocess, self.shifts = recipe.postprocess, recipe.shifts
         self.device = next(network.parameters()).device
-        self.frontend = Frontend(recipe.frontend).to(self.device)
+        self.frontend = Frontend(recipe).to(self.device)
 
     @torch.no_grad()
-    def probabilities(self, windows: Tensor) -> Tensor:  # [B, samples] to [B, C] float32
+    def on_device(self, windows: Tensor) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, enabled=False):
             spectrograms = self.frontend(windows)
-        return self.network(spectrograms).logits.sigmoid()
+        parts = [
+            scored(self.network, part)
+            for part in spectrograms.split(len(windows) if windows.is_cuda else _CPU_ROWS)
+        ]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def score(self, windows: np.ndarray) -> np.ndarray:
-        return self.probabilities(torch.from_numpy(windows).to(self.device)).cpu().numpy()
+    def outputs(self, windows: np.ndarray) -> Outputs:
+        given = torch.from_numpy(windows).to(self.device)
+        copies = [self.on_device(given.roll(shift, 1)) for shift in self.shifts]
+        return {
+            name: torch.stack([copy[name] for copy in copies]).mean(0).cpu().numpy() for name in copies[0]
+        }

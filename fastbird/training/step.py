@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fastbird.batch import Batch, Transform
-from fastbird.training.update import Update
+from fastbird.training.update import Update, restored
 from fastbird.training.world import World
 
 _STEP_STREAM = 1  # keeps these draws apart from the crop plan's
@@ -43,7 +44,7 @@ class Step:
         # Ranks toss alike, or each step would wait for whichever drew the longer input.
         tosses = random.random(len(self.stages)) if luck is None else [luck] * len(self.stages)
         self.world.seed(int(random.integers(2**62)) + self.world.rank)
-        loss = self.accumulate(self.prepare(batch, tosses))
+        loss = self.update.gradients(partial(self.accumulate, self.prepare(batch, tosses)), number)
         with self.timed("update"):
             self.update.apply(number)
         return loss
@@ -71,11 +72,9 @@ class Step:
     def warm_up(self, batch: Batch) -> None:
         """Meet the longest and the shortest input, so that compiling and tuning are over. Learns nothing."""
         network: nn.Module = self.update.network
-        buffers = [buffer.clone() for buffer in network.buffers()]
         try:
-            for luck in (0.0, np.nextafter(1, 0)):
-                self.accumulate(self.prepare(batch, [luck] * len(self.stages)))
+            with restored(list(network.buffers())):
+                for luck in (0.0, np.nextafter(1, 0)):
+                    self.accumulate(self.prepare(batch, [luck] * len(self.stages)))
         finally:
             network.zero_grad()
-            for buffer, saved in zip(network.buffers(), buffers, strict=True):
-                buffer.copy_(saved)

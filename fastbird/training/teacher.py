@@ -22,7 +22,12 @@ def require_fit(teacher: Run, recipe: Recipe, classes: Sequence[str]) -> None:
         raise FastbirdError(
             f"The teacher {teacher.path} and the shard set differ in the classes {some(odd)}."
         )
-    if unlike := differences(teacher.recipe.frontend, recipe.frontend):
+    unlike = differences(teacher.recipe.frontend, recipe.frontend)
+    if (
+        recipe.frontend.size and teacher.recipe.plan.seconds != recipe.plan.seconds
+    ):  # a resize is for one window
+        unlike.append(f"plan.seconds {teacher.recipe.plan.seconds}, not {recipe.plan.seconds}")
+    if unlike:
         raise FastbirdError(
             f"The teacher {teacher.path} has another front end: {'; '.join(unlike)}. Match it with --set."
         )

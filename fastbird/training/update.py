@@ -1,5 +1,8 @@
-"""The update rule: fused AdamW, loss scaling where it is needed, and the moving average of the weights."""
+"""The update rule: fused AdamW on a schedule, with loss scaling, weight perturbation and a moving average."""
 
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -7,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from fastbird.network.classifier import Classifier, copy_into
-from fastbird.recipe.schema import AdamwSpec
+from fastbird.recipe.learning import AdamwSpec
 from fastbird.training.world import World
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Update:
-    def __init__(self, network: Classifier, spec: AdamwSpec, world: World) -> None:
-        self.network, self.spec = network, spec
+    def __init__(self, network: Classifier, spec: AdamwSpec, world: World, steps: int) -> None:
+        self.network, self.spec, self.steps = network, spec, steps
         self.average = deepcopy(network).eval().requires_grad_(False)
         self._optimizer = torch.optim.AdamW(
             _decay_groups(network), spec.lr, weight_decay=spec.weight_decay, fused=True
@@ -26,7 +29,30 @@ class Update:
     def backward(self, loss: Tensor) -> None:
         self._scaler.scale(loss).backward()
 
+    def gradients(self, accumulate: Callable[[], Tensor], step: int) -> Tensor:
+        """Leave the gradients to step with, and return the loss. `accumulate` is a forward and backward pass."""
+        loss, perturbation = accumulate(), self.spec.perturbation
+        if perturbation and step >= perturbation.start * self.steps:
+            weights: list[Tensor] = [
+                weight for weight in self.network.parameters() if weight.grad is not None
+            ]
+            with restored([*weights, *self.network.buffers()]):
+                _ascend(weights, perturbation.size)
+                self._optimizer.zero_grad()
+                accumulate()
+        return loss
+
+    def rate(self, step: int) -> float:
+        rising = self.spec.warmup * self.steps
+        if step < rising:
+            return self.spec.lr * min(1, (step + 1) / rising)
+        done = min(1, (step - rising) / (self.steps - rising))
+        shares = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return self.spec.lr * shares[self.spec.schedule]
+
     def apply(self, step: int) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = self.rate(step)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()
@@ -62,6 +88,26 @@ class Update:
             self._optimizer.state[weight] = moments | {"step": step.to(weight.device)}
         if saved["scaler"]:
             self._scaler.load_state_dict(saved["scaler"])
+
+
+@contextmanager
+def restored(tensors: list[Tensor]) -> Iterator[None]:
+    """Afterwards the tensors hold exactly what they held before."""
+    saved = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for tensor, before in zip(tensors, saved, strict=True):
+                tensor.copy_(before)
+
+
+@torch.no_grad()
+def _ascend(weights: list[Tensor], distance: float) -> None:
+    """Move each tensor by `distance` along its own gradient."""
+    gradients = [weight.grad for weight in weights if weight.grad is not None]
+    norms = torch._foreach_clamp_min(torch._foreach_norm(gradients), 1e-12)
+    torch._foreach_add_(weights, torch._foreach_div(gradients, norms), alpha=distance)
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from fastbird.conversion.exporting import export
 from fastbird.errors import FastbirdError
 from fastbird.folders import PathLike
-from fastbird.inference.prediction import predict
 from fastbird.results.evaluation import Evaluation, evaluate
+from fastbird.scoring.prediction import predict
 from fastbird.shards.write import shard
 from fastbird.training.loop import train
 from fastbird.tutorial.calls import write_soundscapes, write_training_set

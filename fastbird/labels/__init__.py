@@ -1,0 +1,1 @@
+"""Users' labels, in each form that they keep them."""

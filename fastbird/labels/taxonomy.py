@@ -1,0 +1,90 @@
+"""Classes and their other names: scientific and common, and their family and order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fastbird.folders import Record
+from fastbird.labels.metadata import LABEL_COLUMNS
+from fastbird.tables import Table, read_table
+
+SCIENTIFIC_COLUMNS = ("scientific_name", "sci_name")
+COMMON_COLUMNS = ("common_name", "primary_com_name")
+
+
+class Taxon(Record):
+    scientific: str | None = None
+    common: str | None = None
+    family: str | None = None
+    order: str | None = None
+
+
+Taxonomy = Mapping[str, Taxon]  # by class, in order
+
+
+def read_taxonomy(path: Path) -> dict[str, Taxon]:
+    """BirdCLEF's or eBird's taxonomy, any list of labels, or a sample submission with one column a class."""
+    table = read_table(path, (*LABEL_COLUMNS, *SCIENTIFIC_COLUMNS, *COMMON_COLUMNS, "row_id"))
+    if row_id := table.find("row_id"):
+        names = [] if table.find("birds", "target") else table.columns
+        return {name: Taxon() for name in names if name != row_id}
+    return taxa_of(table)
+
+
+def taxa_of(table: Table) -> dict[str, Taxon]:
+    columns = {
+        "scientific": SCIENTIFIC_COLUMNS,
+        "common": COMMON_COLUMNS,
+        "family": ("family",),
+        "order": ("order1", "order"),
+    }
+    facts = {field: table.text(*names, required=False) for field, names in columns.items()}
+    rows = pl.DataFrame({"label": table.text(*LABEL_COLUMNS)} | facts)
+    return {
+        row.pop("label"): Taxon(**row)
+        for row in rows.unique("label", keep="first", maintain_order=True).to_dicts()
+    }
+
+
+def merged(classes: Iterable[str], *sources: Taxonomy) -> dict[str, Taxon]:
+    """What the sources know of each class. Later ones win."""
+    return {
+        name: Taxon(
+            **{
+                field: value
+                for source in sources
+                for field, value in source.get(name, Taxon()).model_dump(exclude_none=True).items()
+            }
+        )
+        for name in classes
+    }
+
+
+class Names:
+    """Finds the class that a label means, by any of its names and in any letter case."""
+
+    def __init__(self, taxonomy: Taxonomy) -> None:
+        self._classes = set(taxonomy)
+        meanings: dict[str, set[str]] = {}
+        for label, taxon in taxonomy.items():
+            both = (
+                taxon.scientific and taxon.common and f"{taxon.scientific}_{taxon.common}"
+            )  # BirdNET's form
+            for name in filter(None, (label, taxon.scientific, taxon.common, both)):
+                meanings.setdefault(name.casefold(), set()).add(label)
+        self._meaning = {name: labels.pop() for name, labels in meanings.items() if len(labels) == 1}
+
+    def find(self, label: str) -> str | None:
+        return label if label in self._classes else self._meaning.get(label.casefold())
+
+    def classes_of(self, labels: pl.Series) -> pl.Series:
+        """Null where a label is unknown."""
+        found = {label: self.find(label) for label in labels.drop_nulls().unique()}
+        return labels.replace_strict(found, default=None, return_dtype=pl.String) if found else labels
+
+
+def class_numbers(labels: pl.Series, classes: Sequence[str]) -> np.ndarray:
+    """-1 for no bird, and for a label that is not a class."""
+    return labels.cast(pl.Enum(classes), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()

@@ -1,0 +1,51 @@
+"""The entries of a recipe's `postprocess` list, which is saved with the exported model."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from fastbird.recipe.spec import Probability, Spec
+
+
+class ShiftedCopiesSpec(Spec):
+    """The mean over copies of each window, spread evenly over one STFT hop."""
+
+    kind: Literal["shifted-copies"] = "shifted-copies"
+    copies: Annotated[int, Field(ge=2, le=8)] = 2
+
+
+class BoostSpec(Spec):
+    kind: Literal["boost"] = "boost"
+    classes: tuple[str, ...] = ()
+    factor: PositiveFloat = 2.0
+
+
+class SpreadSpec(Spec):
+    """A detection raises its species in the windows around it."""
+
+    kind: Literal["spread"] = "spread"
+    threshold: Probability = 0.5
+    windows: PositiveInt = 2  # either side
+    factor: PositiveFloat = 1.5
+
+
+class NeighboursSpec(Spec):
+    kind: Literal["neighbours"] = "neighbours"
+
+
+class FileMaximumSpec(Spec):
+    kind: Literal["file-maximum"] = "file-maximum"
+
+
+class ThresholdSpec(Spec):
+    """For submissions that want a yes or a no. Scores stay as they are."""
+
+    kind: Literal["threshold"] = "threshold"
+    value: Probability = 0.5
+    nocall: Probability = 0.0  # a window whose best score is lower holds no bird
+
+
+PostprocessSpec = Annotated[
+    ShiftedCopiesSpec | BoostSpec | SpreadSpec | NeighboursSpec | FileMaximumSpec | ThresholdSpec,
+    Field(discriminator="kind"),
+]

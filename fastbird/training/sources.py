@@ -1,0 +1,183 @@
+"""The shard sets and side tables that a run learns from, and which of their recordings validate."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fastbird.errors import FastbirdError, some
+from fastbird.feed import stretches
+from fastbird.feed.annotations import Annotations, load_annotations
+from fastbird.feed.plan import CropPlan, Draws, aligned
+from fastbird.feed.pool import Pool
+from fastbird.feed.targets import Role, Targets
+from fastbird.folders import PathLike
+from fastbird.labels.metadata import ANY_CALL
+from fastbird.recipe.schema import Recipe
+from fastbird.shards.shardset import ShardSet
+from fastbird.shards.side_tables import SideTable, TableName
+
+log = logging.getLogger(__name__)
+
+_UNLABELLED_STREAM, _NOISE_STREAM = 1, 2
+
+
+class Sources:
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: ShardSet,
+        fold: int | None,
+        extra: Sequence[PathLike] = (),
+        noise: PathLike | None = None,
+        unlabelled: PathLike | None = None,
+    ) -> None:
+        self.recipe, self.fold = recipe, fold
+        _require_given_if_used(recipe, fold, noise, unlabelled)
+        others: list[tuple[Role, PathLike | None]] = [*(("extra", path) for path in extra)]
+        others += [("unlabelled", unlabelled), ("noise", noise)]
+        self.roles: list[Role] = ["main", *(role for role, path in others if path is not None)]
+        self.pool = Pool([data, *(ShardSet.find(path) for _, path in others if path is not None)])
+        self.classes = [ANY_CALL] if recipe.targets.classes == "any-call" else data.classes
+        self._labelled_sets = [number for number, role in enumerate(self.roles) if role in ("main", "extra")]
+        self._check()
+        self.tables = [
+            (number, SideTable(self.pool.sets[number], name))
+            for number, role in enumerate(self.roles)
+            for name in self._tables_needed(role, self.pool.sets[number])
+        ]
+        in_fold = self.pool.index["fold"].eq_missing(fold).to_numpy()
+        self.held_out = in_fold & (self.pool.set_of == 0)  # [recordings]
+
+    @cached_property
+    def annotations(self) -> Annotations:
+        return load_annotations(
+            self.pool, self.tables, self.pool.sets[0].classes, self.recipe.targets.secondary_threshold
+        )
+
+    @property
+    def learnt(self) -> set[str]:
+        """Audio hashes of all that reaches the weights: heard, or learnt by the model behind a side table."""
+        heard = set(self.pool.index["audio_hash"].filter(~self.held_out))
+        return heard.union(*(table.description.learnt for _, table in self.tables))
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        sets = {
+            ("data" if role == "main" else f"{role} set {number}"): data.fingerprint
+            for number, (role, data) in enumerate(zip(self.roles, self.pool.sets, strict=True))
+        }
+        return sets | {f"{table.name} table of set {number}": table.sha256 for number, table in self.tables}
+
+    def targets(self) -> Targets:
+        return Targets(
+            self.pool, self.roles, self.pool.sets[0].classes, self.recipe.targets, self.annotations
+        )
+
+    def plan(self, seed: int) -> CropPlan:
+        recipe, pool, window = self.recipe, self.pool, self.recipe.window_samples
+        every = stretches.joined(stretches.labelled(pool, number, window) for number in self._labelled_sets)
+        notes, unlabelled = self.annotations, None
+        placement = aligned(pool, window, notes.embeddings or (notes.scores if recipe.targets.soft else None))
+        if "unlabelled" in self.roles:
+            spread = stretches.by_length(pool, self.roles.index("unlabelled"), window)
+            unlabelled = Draws(spread, seed, _UNLABELLED_STREAM, aligned(pool, window, notes.scores))
+        return CropPlan(
+            Draws(every.where(~self.held_out[every.recording]), seed, placement=placement),
+            pool.samples,
+            window,
+            recipe.batch_size,
+            unlabelled=unlabelled if recipe.plan.unlabelled else None,
+            unlabelled_share=recipe.plan.unlabelled,
+            soundscapes=unlabelled if recipe.uses("soundscape-mix") else None,
+            noise=self.noise(seed) if recipe.uses("background-noise") else None,
+        )
+
+    def noise(self, seed: int) -> Draws:
+        spread = stretches.by_length(self.pool, self.roles.index("noise"), self.recipe.window_samples)
+        return Draws(spread, seed, _NOISE_STREAM)
+
+    def _tables_needed(self, role: Role, data: ShardSet) -> list[TableName]:
+        targets, labelled = self.recipe.targets, role in ("main", "extra")
+        is_focal = labelled and data.spans is None  # timed labels say where the calls are
+        needs: dict[TableName, object] = {
+            "calls": is_focal and targets.call_weights,
+            "frames": is_focal and targets.secondary_threshold is not None,
+            "scores": (labelled and targets.soft)
+            or (role == "unlabelled" and self.recipe.uses("soundscape-mix")),
+            "embeddings": labelled and self.recipe.uses("cosine"),
+        }
+        return [name for name, is_needed in needs.items() if is_needed]
+
+    def _check(self) -> None:
+        recipe, main, rate = self.recipe, self.pool.sets[0], self.pool.sample_rate
+        if rate != recipe.frontend.sample_rate:
+            raise FastbirdError(
+                f"{main.path} is at {rate} Hz and the recipe at {recipe.frontend.sample_rate} Hz. "
+                f"Add --set frontend.sample_rate={rate}."
+            )
+        for data in (self.pool.sets[number] for number in self._labelled_sets):
+            if data.manifest.labelling == "none":
+                raise FastbirdError(f"{data.path} has no labels. It can serve as --unlabelled or --noise.")
+            if not set(data.classes) & set(main.classes):
+                raise FastbirdError(
+                    f"{data.path} shares no class with {main.path}. Shard both with one --classes or --taxonomy."
+                )
+            if strangers := sorted(set(data.classes) - set(main.classes)):
+                log.warning(
+                    "Ignoring %d classes of %s that %s lacks: %s",
+                    len(strangers),
+                    data.path,
+                    main.path,
+                    some(strangers),
+                )
+        named = [
+            *recipe.targets.scored,
+            *(name for step in recipe.postprocess for name in getattr(step, "classes", ())),
+        ]
+        if unknown := [name for name in named if name not in self.classes]:
+            raise FastbirdError(
+                f"The recipe names {some(unknown)}, which {main.path} does not have as a class."
+            )
+        if len(self.classes) == 1 and not self._has_negatives():
+            raise FastbirdError(
+                f"Every recording holds {self.classes[0]}, so there is nothing to tell it from. "
+                "Add recordings without it in a noise/ folder, or as --extra."
+            )
+
+    def _has_negatives(self) -> bool:
+        labelled = np.isin(self.pool.set_of, self._labelled_sets)
+        primary = self.pool.index["primary"].filter(labelled)
+        made_up = any(getattr(spec, "alone", 0) for spec in self.recipe.waveform)
+        return (
+            made_up
+            or primary.has_nulls()
+            or (self.recipe.targets.classes == "species" and primary.n_unique() > 1)
+        )
+
+
+def _require_given_if_used(recipe: Recipe, fold: int | None, noise: object, unlabelled: object) -> None:
+    makes_soundscapes = recipe.validation.crops == "soundscapes"
+    adds_noise, hears_unlabelled = (
+        recipe.uses("background-noise"),
+        recipe.plan.unlabelled or recipe.uses("soundscape-mix"),
+    )
+    for option, given, is_needed, is_used, what in (
+        (
+            "--noise",
+            noise,
+            adds_noise or (makes_soundscapes and fold is not None),
+            adds_noise or makes_soundscapes,
+            "bird-free background",
+        ),
+        ("--unlabelled", unlabelled, hears_unlabelled, hears_unlabelled, "soundscapes"),
+    ):
+        if is_needed and given is None:
+            raise FastbirdError(
+                f"This recipe needs {option}: a set of {what}, from `fastbird shard --unlabelled`."
+            )
+        if given is not None and not is_used:
+            raise FastbirdError(
+                f"This recipe has no use for {option}. `fastbird recipes` lists those that do."
+            )
