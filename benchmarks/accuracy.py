@@ -51,7 +51,10 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder for the runs")
     arguments, found = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as work:
-        seeds = {f"quick, seed {seed}": partial(quick, arguments.data, arguments.keep or Path(work), seed) for seed in range(3)}
+        seeds = {
+            f"quick, seed {seed}": partial(quick, arguments.data, arguments.keep or Path(work), seed)
+            for seed in range(3)
+        }
         for name, contender in ({"plain PyTorch": partial(reference, arguments.data)} | seeds).items():
             found[name] = in_fresh_process(contender)
             print(name, found[name], flush=True)

@@ -34,9 +34,7 @@ class Corpus:
 
 def write_ogg(path: Path, samples: np.ndarray) -> None:
     with soundfile.SoundFile(path, "w", RATE, 1) as file:
-        for block in np.array_split(
-            samples, 1 + len(samples) // RATE
-        ):  # one long write overflows libvorbis's stack
+        for block in np.array_split(samples, 1 + len(samples) // RATE):  # one long write overflows libvorbis's stack
             file.write(block)
 
 
@@ -47,12 +45,7 @@ def stored_samples(data: ShardSet, row: dict) -> np.ndarray:
 
 
 def build_corpus(
-    data: ShardSet,
-    work: Path,
-    recordings: int,
-    copies: int = 1,
-    oggs: Path | None = None,
-    wav: ShardSet | None = None,
+    data: ShardSet, work: Path, recordings: int, copies: int = 1, oggs: Path | None = None, wav: ShardSet | None = None
 ) -> Corpus:
     """From a FLAC shard set. Without `oggs`, the folder that it was made from, Ogg files are encoded too."""
     paths = []

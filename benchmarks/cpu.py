@@ -33,10 +33,7 @@ _TRAINING = {"arch": "rexnet_150", "batch_size": 24, "device": "cpu"}
 
 def command_seconds(arguments: list[str], repeats: int) -> list[float]:
     command = [sys.executable, "-m", "fastbird", *arguments]
-    return [
-        1 / rate
-        for rate in rates(lambda: bool(subprocess.run(command, capture_output=True, check=True)), repeats)
-    ]
+    return [1 / rate for rate in rates(lambda: bool(subprocess.run(command, capture_output=True, check=True)), repeats)]
 
 
 def shard_speed(audio: Path, out: Path, workers: int, seconds: float) -> list[float]:
@@ -97,23 +94,16 @@ class Suite:
             **_TRAINING,
         )
         plain = partial(training.fastbird_training, self.shards.path, 2, **_TRAINING)
-        taught = {
-            name: partial(plain, recipe=name, teacher=teacher.path)
-            for name in ("sumix-distill", "sumix-time")
-        }
+        taught = {name: partial(plain, recipe=name, teacher=teacher.path) for name in ("sumix-distill", "sumix-time")}
         self.compare("distillation", "rows/s", {"sumix": plain} | taught)
 
     def predict(self) -> None:
         minutes, long = self.soundscapes(16, 60), self.soundscapes(2, 600)
         small = predicting.contenders("efficientnet_b0", self.work, minutes, 12)
         self.compare(
-            "predict, EfficientNet-B0",
-            "windows/s",
-            small | predicting.opensoundscape("efficientnet_b0", minutes),
+            "predict, EfficientNet-B0", "windows/s", small | predicting.opensoundscape("efficientnet_b0", minutes)
         )
-        self.compare(
-            "predict, rexnet150", "windows/s", predicting.contenders("rexnet_150", self.work, minutes, 12)
-        )
+        self.compare("predict, rexnet150", "windows/s", predicting.contenders("rexnet_150", self.work, minutes, 12))
         self.compare(
             "predict, rexnet150, 10-minute files",
             "windows/s",
@@ -127,42 +117,25 @@ class Suite:
 
         folder = self.soundscapes(6, 60)
         self.compare(
-            "5 members",
-            "windows/s",
-            int8(5, folder) | predicting.contenders("rexnet_150", self.work, folder, 12, 5),
+            "5 members", "windows/s", int8(5, folder) | predicting.contenders("rexnet_150", self.work, folder, 12, 5)
         )
         folder = self.soundscapes(2, 60)
-        f32 = partial(
-            predicting.fastbird_prediction, predicting.model_of("rexnet_150", self.work, 19), folder
-        )
+        f32 = partial(predicting.fastbird_prediction, predicting.model_of("rexnet_150", self.work, 19), folder)
         self.compare("19 members", "windows/s", int8(19, folder) | {"fastbird": f32}, rounds=1)
 
     def shard(self) -> None:
-        speed = partial(
-            shard_speed, self.audio, self.work / "timed", seconds=3600 * self.shards.summary()["hours"]
-        )
+        speed = partial(shard_speed, self.audio, self.work / "timed", seconds=3600 * self.shards.summary()["hours"])
         self.compare(
-            "shard",
-            "x real time",
-            {f"--workers {count}": partial(speed, count) for count in (1, host.cores())},
+            "shard", "x real time", {f"--workers {count}": partial(speed, count) for count in (1, host.cores())}
         )
 
     def start_up(self) -> None:
         model, clip = predicting.model_of("rexnet_150", self.work), self.soundscapes(1, 5)
         commands = {
             "--help": ["--help"],
-            "predict, one window": [
-                "predict",
-                str(clip),
-                "--model",
-                str(model),
-                "--out",
-                str(self.work / "s.csv"),
-            ],
+            "predict, one window": ["predict", str(clip), "--model", str(model), "--out", str(self.work / "s.csv")],
         }
-        self.compare(
-            "start-up", "s", {name: partial(command_seconds, words, 3) for name, words in commands.items()}
-        )
+        self.compare("start-up", "s", {name: partial(command_seconds, words, 3) for name, words in commands.items()})
 
     def scale(self) -> None:
         from benchmarks.corpus import multiplied
@@ -196,13 +169,9 @@ class Suite:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
-    parser.add_argument(
-        "--data", type=Path, required=True, help="32 kHz mono Ogg files, in a folder for each species"
-    )
+    parser.add_argument("--data", type=Path, required=True, help="32 kHz mono Ogg files, in a folder for each species")
     parser.add_argument("--out", type=Path, default=Path("cpu.json"))
     parser.add_argument("--rounds", type=int, default=2, help="turns that each contender gets")
     arguments = parser.parse_args()

@@ -35,9 +35,7 @@ _MOST_TARS = 200
 
 def run_tests(tiny: bool) -> dict[str, object]:
     files = ["tests/test_gpu.py", "tests/test_feed.py", "tests/test_flac_kernel.py"]
-    chosen = (
-        "gpu_decoder_is_the_default" if tiny else "test_gpu or cuda or (test_flac_kernel and not compiles)"
-    )
+    chosen = "gpu_decoder_is_the_default" if tiny else "test_gpu or cuda or (test_flac_kernel and not compiles)"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout[-6000:])
@@ -68,15 +66,11 @@ def realistic_corpus(source: Path, work: Path, tiny: bool) -> Corpus:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--data", type=Path, default=ROOT / "benchmarks" / "sample", help="a FLAC shard set")
     parser.add_argument("--out", type=Path, default=Path("gpu.json"))
-    parser.add_argument(
-        "--tiny", action="store_true", help="only show that the check works; runs on a CPU too"
-    )
+    parser.add_argument("--tiny", action="store_true", help="only show that the check works; runs on a CPU too")
     arguments = parser.parse_args()
     tiny, on_gpu = arguments.tiny, torch.cuda.is_available()
     if unknown := set(arguments.parts) - set(PARTS):

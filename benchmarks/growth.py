@@ -21,7 +21,10 @@ def measured(command: str, folder: Path) -> dict[str, float]:
     """The largest process's peak counts the files that it has mapped."""
     started = time.perf_counter()
     process = subprocess.Popen(
-        [sys.executable, "-m", "fastbird", *command.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [sys.executable, "-m", "fastbird", *command.split()],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -52,7 +55,11 @@ def write_scores(folder: Path, hours: int) -> None:
 
     def parts():
         for hour in range(hours):
-            rows = [(f"site/{hour}-{file}.wav", 5.0 * at, 5.0 * at + 5) for file in range(6) for at in range(_WINDOWS_A_FILE)]
+            rows = [
+                (f"site/{hour}-{file}.wav", 5.0 * at, 5.0 * at + 5)
+                for file in range(6)
+                for at in range(_WINDOWS_A_FILE)
+            ]
             scores = random.random((len(rows), len(_CLASSES)), np.float32) * 0.501
             heard = random.choice(len(rows), len(rows) // 5, replace=False)
             species = random.integers(len(_CLASSES), size=len(heard))

@@ -56,9 +56,7 @@ class Results:
         for _ in range(rounds):
             for name, contender in contenders.items():
                 found.setdefault(name, []).extend(in_fresh_process(contender))
-                self.record(
-                    section, {"unit": unit, "contenders": {key: spread(all) for key, all in found.items()}}
-                )
+                self.record(section, {"unit": unit, "contenders": {key: spread(all) for key, all in found.items()}})
         for name, figures in self.sections[section]["contenders"].items():
             print(
                 f"{section}: {name}: {figures['median']:,} {unit} ({figures['min']:,} to {figures['max']:,})",
@@ -76,16 +74,7 @@ def machine() -> dict[str, Any]:
     lines = info.read_text().splitlines() if info.exists() else []
     fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     installed = {dist.name.lower(): dist.version for dist in metadata.distributions()}
-    names = (
-        "torch",
-        "timm",
-        "triton",
-        "openvino",
-        "nncf",
-        "nvidia-dali-cuda130",
-        "webdataset",
-        "opensoundscape",
-    )
+    names = ("torch", "timm", "triton", "openvino", "nncf", "nvidia-dali-cuda130", "webdataset", "opensoundscape")
     return {
         "cpu": fields.get("model name", platform.processor()),
         "vector_extensions": sorted(

@@ -24,10 +24,7 @@ def has_dali() -> bool:
 
 
 def fastbird_loader(shards: Path, loader: str, batch_size: int, device: str, seconds: float) -> list[float]:
-    job, world = (
-        Job(shards, Options(batch_size=batch_size, loader=loader, fold=None)),
-        World(choose_device(device)),
-    )
+    job, world = (Job(shards, Options(batch_size=batch_size, loader=loader, fold=None)), World(choose_device(device)))
     with closing(endless_batches(job.plan, build_feed(job, world), world)) as batches:
         inputs = (batch.inputs for batch in batches)
         next(inputs)

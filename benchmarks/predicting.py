@@ -52,20 +52,12 @@ def peer_prediction(name: str, folder: Path, *arguments: object) -> list[float]:
     return rates(lambda: predict(folder), _REPEATS)
 
 
-def contenders(
-    arch: str, work: Path, folder: Path, windows_a_file: int, members: int = 1
-) -> dict[str, Contender]:
+def contenders(arch: str, work: Path, folder: Path, windows_a_file: int, members: int = 1) -> dict[str, Contender]:
     classes = len(fastbird.ShardSet(SAMPLE).classes)
     script = partial(peer_prediction, "competition_script", folder, arch, classes, members, windows_a_file)
-    return {
-        "fastbird": partial(fastbird_prediction, model_of(arch, work, members), folder),
-        "(g) script": script,
-    }
+    return {"fastbird": partial(fastbird_prediction, model_of(arch, work, members), folder), "(g) script": script}
 
 
 def opensoundscape(arch: str, folder: Path) -> dict[str, Contender]:
     peer = partial(peer_prediction, "opensoundscape", folder, arch, len(fastbird.ShardSet(SAMPLE).classes))
-    return {
-        "(f) OpenSoundscape": partial(peer, 0),
-        "(f) OpenSoundscape, workers": partial(peer, host.cores()),
-    }
+    return {"(f) OpenSoundscape": partial(peer, 0), "(f) OpenSoundscape, workers": partial(peer, host.cores())}

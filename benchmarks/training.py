@@ -35,9 +35,7 @@ def peak_gigabytes(shards: Path, **options: Any) -> float:
     return torch.cuda.max_memory_reserved() / 1e9
 
 
-def peer_training(
-    corpus: Corpus, steps: int, arch: str, batch_size: int, device: str, **style: bool
-) -> list[float]:
+def peer_training(corpus: Corpus, steps: int, arch: str, batch_size: int, device: str, **style: bool) -> list[float]:
     world = World(choose_device(device))
     step = plain_step(corpus, arch, batch_size, host.cores(), world.device, **style)
 

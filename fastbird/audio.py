@@ -29,11 +29,7 @@ class AudioFile:
     """Iterate to stream a file. Afterwards `damage` says where it was first damaged, if it was."""
 
     def __init__(
-        self,
-        path: Path,
-        sample_rate: int,
-        channel: int | None = None,
-        most_hours: float = limits.HOURS_TO_PREDICT,
+        self, path: Path, sample_rate: int, channel: int | None = None, most_hours: float = limits.HOURS_TO_PREDICT
     ) -> None:
         self.path, self.sample_rate, self.channel = path, sample_rate, channel
         self._most_hours = most_hours
@@ -165,7 +161,7 @@ def expected_seconds(path: Path) -> float:
 
 
 def _opened(file: BinaryIO) -> av.container.InputContainer:
-    return av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore")
+    return av.open(file, "r", container_options={"format_whitelist": _CONTAINERS})
 
 
 def _declared_seconds(container: av.container.InputContainer) -> float:

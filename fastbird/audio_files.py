@@ -48,9 +48,7 @@ def named_audio(paths: Iterable[PathLike]) -> dict[str, Path]:
     if missing := [path for path in given if not path.exists()]:
         raise FastbirdError(f"{missing[0]} does not exist.")
     files = [
-        file
-        for path in given
-        for file in (find_files(path, AUDIO_SUFFIXES).values() if path.is_dir() else [path])
+        file for path in given for file in (find_files(path, AUDIO_SUFFIXES).values() if path.is_dir() else [path])
     ]
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in given]))
     return {name_under(file, root): file for file in files}

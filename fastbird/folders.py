@@ -147,9 +147,7 @@ class Manifest(Record):
         folder.mkdir(parents=True, exist_ok=True)
         marker = folder / cls._marker()
         if not marker.exists() and any(path.name != _LOCK for path in folder.iterdir()):
-            raise FastbirdError(
-                f"{folder} already holds other files. Choose a new or empty folder for --out."
-            )
+            raise FastbirdError(f"{folder} already holds other files. Choose a new or empty folder for --out.")
         with locked(folder / _LOCK, folder):
             marker.touch()
             try:

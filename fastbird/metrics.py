@@ -34,9 +34,7 @@ def lrap(truth: np.ndarray, scores: np.ndarray) -> float:
     """Label-ranking average precision. As in scikit-learn, a row with no label scores 1."""
     total = float((~truth.any(axis=1)).sum())
     for first in range(0, len(truth), _ROWS_AT_ONCE):
-        labels, values = (
-            np.ascontiguousarray(part[first : first + _ROWS_AT_ONCE]) for part in (truth, scores)
-        )
+        labels, values = (np.ascontiguousarray(part[first : first + _ROWS_AT_ONCE]) for part in (truth, scores))
         rows, classes = labels.nonzero()
         reached = values[rows] >= values[rows, classes, None]  # [positives, classes]
         total += ((reached & labels[rows]).sum(axis=1) / reached.sum(axis=1) / labels.sum(axis=1)[rows]).sum()
@@ -58,9 +56,7 @@ def precision_curve(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, 
 def top1(truth: np.ndarray, scores: np.ndarray) -> float | None:
     """The share of labelled rows whose best class is one of their labels."""
     labelled = truth.any(axis=1)
-    return (
-        float(truth[np.arange(len(truth)), best_classes(scores)][labelled].mean()) if labelled.any() else None
-    )
+    return float(truth[np.arange(len(truth)), best_classes(scores)][labelled].mean()) if labelled.any() else None
 
 
 def row_f1(truth: np.ndarray, detected: np.ndarray) -> float:

@@ -13,15 +13,10 @@ _DARK_TO_BRIGHT = np.array([(0, 0, 4), (81, 18, 124), (183, 55, 121), (252, 137,
 Range = tuple[float, float]
 
 
-def line_chart(
-    title: str, x_label: str, x: Sequence[float], y: Sequence[float], limits: Range | None = None
-) -> str:
+def line_chart(title: str, x_label: str, x: Sequence[float], y: Sequence[float], limits: Range | None = None) -> str:
     """An `<svg>` element. `limits` holds for both axes; by default they follow the data."""
     (x_low, x_high), (y_low, y_high) = (limits or _range(values) for values in (x, y))
-    across, down = (
-        np.interp(x, (x_low, x_high), (_LEFT, _RIGHT)),
-        np.interp(y, (y_low, y_high), (_BOTTOM, _TOP)),
-    )
+    across, down = (np.interp(x, (x_low, x_high), (_LEFT, _RIGHT)), np.interp(y, (y_low, y_high), (_BOTTOM, _TOP)))
     points = " ".join(dict.fromkeys(f"{a:.0f},{b:.0f}" for a, b in zip(across, down, strict=True)))
     parts = [
         f'<text x="{_LEFT}" y="16" font-weight="600" fill="#222">{escape(title)}</text>',

@@ -30,9 +30,7 @@ def embeddings_frame(rows: Sequence[tuple[str, float, float]], embeddings: np.nd
 
 
 def keys_frame(rows: Sequence[tuple[str, float, float]]) -> pl.DataFrame:
-    return pl.DataFrame(
-        rows, schema={"file": pl.String, "start": pl.Float64, "end": pl.Float64}, orient="row"
-    )
+    return pl.DataFrame(rows, schema={"file": pl.String, "start": pl.Float64, "end": pl.Float64}, orient="row")
 
 
 def ledger_path(scores: Path) -> Path:
@@ -47,9 +45,7 @@ def read_parquet(path: Path) -> pl.DataFrame:
 
 
 def scores_of(scores: PathLike | pl.DataFrame) -> pl.DataFrame:
-    frame = (
-        checked_scores(scores, "the table") if isinstance(scores, pl.DataFrame) else read_scores(Path(scores))
-    )
+    frame = checked_scores(scores, "the table") if isinstance(scores, pl.DataFrame) else read_scores(Path(scores))
     if frame.is_empty():
         raise FastbirdError("The scores table has no rows.")
     return frame
@@ -63,11 +59,7 @@ def read_scores(path: Path) -> pl.DataFrame:
     table = read_table(path, KEY_COLUMNS)
     file, start, end = (table.text(name).name for name in KEY_COLUMNS)
     classes = [name for name in table.columns if name not in (file, start, end)]
-    keys = (
-        table.text(file).alias("file"),
-        table.numbers(start).alias("start"),
-        table.numbers(end).alias("end"),
-    )
+    keys = (table.text(file).alias("file"), table.numbers(start).alias("start"), table.numbers(end).alias("end"))
     return checked_scores(pl.DataFrame([*keys, *map(table.numbers, classes)]), str(path))
 
 
@@ -82,9 +74,7 @@ def _as_written(path: Path) -> pl.DataFrame:
     ):
         raise ValueError(path)
     schema = dict.fromkeys(names, pl.Float32) | {"file": pl.String, "start": pl.Float64, "end": pl.Float64}
-    scores = pl.scan_csv(path, schema=schema, has_header=False, skip_rows=1, glob=False).collect(
-        engine="streaming"
-    )  # type: ignore[arg-type]
+    scores = pl.scan_csv(path, schema=schema, has_header=False, skip_rows=1, glob=False).collect(engine="streaming")  # type: ignore[arg-type]
     if any(column.has_nulls() for column in scores):
         raise ValueError(path)
     return scores.with_columns(from_text(pl.col("file").str.strip_chars()))
@@ -115,9 +105,7 @@ def checked_times(scores: pl.DataFrame, source: str) -> pl.DataFrame:
     return scores
 
 
-def write_parts(
-    parts: Iterable[pl.DataFrame], path: Path, suffix: str, metadata: dict[str, str] | None = None
-) -> None:
+def write_parts(parts: Iterable[pl.DataFrame], path: Path, suffix: str, metadata: dict[str, str] | None = None) -> None:
     """Write a table whose parts come one by one, as `.csv` or `.parquet`."""
     if suffix == ".csv":
         with path.open("wb") as file:
@@ -131,7 +119,5 @@ def write_parts(
             sizes.append(waiting.write(part.write_ipc(None).getbuffer()))
             schema = part.schema
         waiting.seek(0)
-        stream = register_io_source(
-            lambda *_: (pl.read_ipc(waiting.read(size)) for size in sizes), schema=schema
-        )
+        stream = register_io_source(lambda *_: (pl.read_ipc(waiting.read(size)) for size in sizes), schema=schema)
         stream.sink_parquet(file, row_group_size=16_384, metadata=metadata)

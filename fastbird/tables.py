@@ -39,9 +39,7 @@ def header_from_text(name: str) -> str:
     return re.sub(_ESCAPED_FORMULA, r"\1", name)
 
 
-def write_table(
-    frame: pl.DataFrame, file: Path | BinaryIO, header: bool = True, separator: str = ","
-) -> None:
+def write_table(frame: pl.DataFrame, file: Path | BinaryIO, header: bool = True, separator: str = ",") -> None:
     """CSV, or with a tab the unquoted lines that Raven and Audacity read."""
     cells = as_text(pl.col(pl.String))
     quoting: Literal["necessary", "never"] = "necessary"
@@ -87,8 +85,7 @@ class Table:
         if column is None:
             if required:
                 raise FastbirdError(
-                    f"{self.source} needs a column named {' or '.join(names)}. "
-                    f"It has: {some(self.columns, 12)}."
+                    f"{self.source} needs a column named {' or '.join(names)}. It has: {some(self.columns, 12)}."
                 )
             return pl.Series(names[0], [None] * self.cells.height, dtype=pl.String)
         if required:
@@ -119,9 +116,7 @@ def read_text(path: Path) -> str:
         raise FastbirdError(f"{path} is not a file.")
     if path.stat().st_size > limits.TABLE_BYTES:
         raise FastbirdError(f"{path} is larger than {limits.TABLE_BYTES / 1e6:.0f} MB. Split it.")
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if decoded is None:
         raise FastbirdError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
     return io.StringIO(str(decoded), newline=None).read()
@@ -144,17 +139,13 @@ def read_table(path: Path, known_columns: Collection[str], text: str | None = No
         names = [header_from_text(normal(name.strip())) for name in next(reader)]
         rows = [(header_at + reader.line_num, row) for row in reader]
     except csv.Error as error:
-        raise FastbirdError(
-            f"{path}, line {header_at + reader.line_num}: {error}. Check its quotes."
-        ) from error
+        raise FastbirdError(f"{path}, line {header_at + reader.line_num}: {error}. Check its quotes.") from error
     return from_rows(str(path), names, rows)
 
 
 def from_frame(frame: pl.DataFrame) -> Table:
     """A frame that a caller built, read by the same rules as a file."""
-    return from_rows(
-        "the table", frame.columns, list(enumerate(frame.cast(pl.String).fill_null("").rows(), 1))
-    )
+    return from_rows("the table", frame.columns, list(enumerate(frame.cast(pl.String).fill_null("").rows(), 1)))
 
 
 def _header_line(lines: Sequence[str], known_columns: Iterable[str]) -> int | None:

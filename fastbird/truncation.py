@@ -23,11 +23,7 @@ def ends_early(file: BinaryIO, container: str, missing_seconds: float) -> bool:
             return True
         return not page[5] & _OGG_LAST_PAGE or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
     if container == "mp3":  # its length is a guess, unless the first frame counts the others
-        tag = (
-            10 + sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
-        )
+        tag = 10 + sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
         first_frame = os.pread(descriptor, 64, tag)
-        return missing_seconds > _SLACK_SECONDS and any(
-            mark in first_frame for mark in (b"Xing", b"Info", b"VBRI")
-        )
+        return missing_seconds > _SLACK_SECONDS and any(mark in first_frame for mark in (b"Xing", b"Info", b"VBRI"))
     return container != "aac" and missing_seconds > _SLACK_SECONDS

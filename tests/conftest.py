@@ -17,12 +17,7 @@ from fastbird.tutorial.calls import SPECIES, recording, write_soundscapes, write
 from tests.helpers import TINY
 
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=50,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
@@ -42,9 +37,7 @@ def corpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corpus")
     write_training_set(folder, per_species=5)
     write_soundscapes(folder, count=2, seconds=15)
-    taxa = [
-        f"{name},The {name},Avis {name}us,order{at % 2},family{at % 3}" for at, name in enumerate(SPECIES)
-    ]
+    taxa = [f"{name},The {name},Avis {name}us,order{at % 2},family{at % 3}" for at, name in enumerate(SPECIES)]
     header = "SPECIES_CODE,PRIMARY_COM_NAME,SCI_NAME,ORDER1,FAMILY"
     (folder / "eBird_Taxonomy.csv").write_text("\n".join([header, *taxa]))
     return folder

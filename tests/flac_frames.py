@@ -50,9 +50,7 @@ def random_frame(random, size):
     depth = 16 - wasted
     limit = 1 << random.integers(0, depth)
     samples = random.integers(-limit, limit, size)
-    kind = random.choice(
-        ["constant", "verbatim", "fixed", "fixed", "lpc", "lpc", "lpc"] if size > 8 else ["verbatim"]
-    )
+    kind = random.choice(["constant", "verbatim", "fixed", "fixed", "lpc", "lpc", "lpc"] if size > 8 else ["verbatim"])
     if kind == "constant":
         samples[:] = samples[0]
         code, body = 0, bits(samples[0], depth)
@@ -65,11 +63,7 @@ def random_frame(random, size):
             precision = random.integers(2, 16)
             weights = random.integers(-(1 << precision - 1), 1 << precision - 1, random.integers(1, 9))
             shift = random.integers(max(0, precision - 4), 16)
-            stored = (
-                bits(precision - 1, 4)
-                + bits(shift, 5)
-                + "".join(bits(weight, precision) for weight in weights)
-            )
+            stored = bits(precision - 1, 4) + bits(shift, 5) + "".join(bits(weight, precision) for weight in weights)
         order = len(weights)
         code = 8 + order if kind == "fixed" else 31 + order
         predicted = np.convolve(samples, [0, *weights])[order:size] >> shift

@@ -3,6 +3,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -85,9 +86,7 @@ def test_damage_never_shifts_what_follows_in_time(name):
 
 
 def test_an_mp3_with_a_hole_is_read_on_at_about_the_right_time():
-    content = bytearray(
-        write_audio("a.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 20 * RATE)).read_bytes()
-    )
+    content = bytearray(write_audio("a.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, 20 * RATE)).read_bytes())
     content[40_000:49_000] = bytes(9000)
     Path("a.mp3").write_bytes(content)
     audio = AudioFile(Path("a.mp3"), RATE)
@@ -137,9 +136,7 @@ def test_the_lowest_and_the_highest_rate(rate):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "remedy"), [("20240501_050000T.WAV", "expand it"), ("night.w4v", "vendor's tool")]
-)
+@pytest.mark.parametrize(("name", "remedy"), [("20240501_050000T.WAV", "expand it"), ("night.w4v", "vendor's tool")])
 def test_triggered_and_vendor_files_say_what_to_do(name, remedy):
     write_audio(name, tone(1), format="WAV")
     with pytest.raises(UnreadableAudioError, match=remedy):
@@ -165,9 +162,7 @@ def test_times_are_exact_after_twenty_hours():
 def test_a_longer_window_is_centred_on_its_row_and_hears_the_audio_around_it(sizes, hop, length):
     samples = np.arange(sum(sizes), dtype=np.float32)
     blocks = np.split(samples, np.cumsum(sizes)[:-1])
-    for row, wide in zip(
-        cut_windows(blocks, 20, hop, 4), cut_windows(blocks, 20, hop, 4, length), strict=True
-    ):
+    for row, wide in zip(cut_windows(blocks, 20, hop, 4), cut_windows(blocks, 20, hop, 4, length), strict=True):
         assert wide[:2] == row[:2] and np.array_equal(centred(wide.samples, 20), row.samples)
         places = row.samples[0] - (length - 20) // 2 + np.arange(length)
         real = (places >= 0) & (places < len(samples))
@@ -193,3 +188,11 @@ def test_windows_cover_every_sample_however_the_blocks_fall(sizes, hop):
     for start, end, heard in windows:
         clip = samples[max(0, min(start, end - 4)) : end].tolist()
         assert heard.tolist() == (clip * 20)[:20]
+
+
+def test_tags_in_a_windows_encoding_do_not_matter():
+    with soundfile.SoundFile("tagged.wav", "w", RATE, 1) as file:
+        file.artist = "Andre_"
+        file.write(np.full(RATE, 0.5))
+    Path("tagged.wav").write_bytes(Path("tagged.wav").read_bytes().replace(b"Andre_", b"Andr\xe9\xff"))
+    assert read("tagged.wav").tolist() == [0.5] * RATE

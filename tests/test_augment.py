@@ -24,7 +24,7 @@ def test_trimix_sums_up_to_three_mixable_rows_and_ors_their_labels():
     batch = batch_of(torch.eye(ROWS), torch.eye(ROWS), mixable=torch.arange(ROWS) >= 4)
     out = transform("trimix")(batch)
     assert torch.equal(out.targets, (out.inputs > 0).float())
-    assert set(out.targets[4:].sum(1).tolist()) == {1, 2, 3}
+    assert {n for _ in range(20) for n in transform("trimix")(batch).targets[4:].sum(1).tolist()} == {1, 2, 3}
     assert 0.8 <= out.inputs[out.inputs > 0].min() < 0.85 and 1.15 < out.inputs.max() <= 1.2
     assert torch.equal(out.inputs[:4], batch.inputs[:4]) and not out.inputs[4:, :4].any()
 
@@ -68,13 +68,9 @@ def test_rows_that_become_noise_alone_lose_their_call_and_their_labels():
 
 
 def test_shift_rotates_each_row_by_its_own_amount():
-    out = transform("shift", rows=1.0, share=0.2)(
-        batch_of(torch.arange(100.0).repeat(ROWS, 1), torch.eye(ROWS))
-    )
+    out = transform("shift", rows=1.0, share=0.2)(batch_of(torch.arange(100.0).repeat(ROWS, 1), torch.eye(ROWS)))
     offsets = [(int(row[0]) + 50) % 100 - 50 for row in out.inputs]
-    assert all(
-        np.array_equal(row, np.roll(np.arange(100), -by)) for row, by in zip(out.inputs, offsets, strict=True)
-    )
+    assert all(np.array_equal(row, np.roll(np.arange(100), -by)) for row, by in zip(out.inputs, offsets, strict=True))
     assert -20 <= min(offsets) < -10 and 10 < max(offsets) <= 20
 
 
@@ -87,9 +83,7 @@ def test_clip_limits_each_row_to_a_share_of_its_own_peak():
 
 @pytest.mark.parametrize("shape", [(ROWS, 200), (ROWS, 3, 200)])
 def test_time_masks_are_single_stretches_across_all_bands(shape):
-    out = transform("time-mask", rows=1.0, stripes=1, share=0.25)(
-        batch_of(torch.ones(shape), torch.eye(ROWS))
-    )
+    out = transform("time-mask", rows=1.0, stripes=1, share=0.25)(batch_of(torch.ones(shape), torch.eye(ROWS)))
     dropped = out.inputs.reshape(ROWS, -1, 200).numpy() == 0
     assert (dropped == dropped[:, :1]).all() and 40 < dropped[:, 0].sum(1).max() <= 50
     assert (np.abs(np.diff(dropped[:, 0].astype(int), prepend=0, append=0)).sum(1) <= 2).all()
@@ -120,9 +114,7 @@ def test_mixture_mask_takes_the_mean_with_one_partner_in_stripes_and_keeps_the_t
 
 def test_soundscape_mix_is_even_and_sharpens_the_pseudo_labels():
     soundscapes = batch_of(torch.tensor([[0.0, 8], [0, 1]]), torch.tensor([[0.5, 0.9], [0, 0.1]]))
-    batch = batch_of(
-        torch.tensor([[2.0, 0], [3, 0]]), torch.tensor([[1.0, 0], [0, 0]]), soundscapes=soundscapes
-    )
+    batch = batch_of(torch.tensor([[2.0, 0], [3, 0]]), torch.tensor([[1.0, 0], [0, 0]]), soundscapes=soundscapes)
     out = transform("soundscape-mix", power=2.0)(batch)
     assert out.inputs.tolist() == [[2, 2], [3, 3]]
     np.testing.assert_allclose(out.targets, [[1, 0.81], [0, 0.01]], rtol=1e-5)

@@ -33,9 +33,7 @@ def finish(corpus):
 
         run = train(shards, overrides, **options)
         model = fastbird.export(run, out=f"model-{run.path.name}")
-        exported, trained = (
-            fastbird.predict(corpus / "soundscapes", scorer).scores for scorer in (model, run)
-        )
+        exported, trained = (fastbird.predict(corpus / "soundscapes", scorer).scores for scorer in (model, run))
         assert exported["start"].to_list() == [0, 5, 10] * 2
         np.testing.assert_allclose(exported[run.classes], trained[run.classes], atol=1e-3)
         assert model.postprocess == run.recipe.postprocess
@@ -58,9 +56,7 @@ def test_the_2022_chain(corpus, own_shards, background, finish):
     Path("classes.csv").write_text("label\nriser\nnewcomer\nfaller\n")
     fewer = fastbird.shard(corpus / "train_audio", classes="classes.csv", workers=1)
     fastbird.annotate(fewer, model=detector)
-    tuned = train(
-        fewer, {"update.lr": 1e-9}, recipe="taxonomy-finetune", init=first, noise=background, fold=None
-    )
+    tuned = train(fewer, {"update.lr": 1e-9}, recipe="taxonomy-finetune", init=first, noise=background, fold=None)
     before, after = (run.network().head.linear.weight for run in (first, tuned))
     torch.testing.assert_close(after[[0, 2]], before[[first.classes.index("riser"), 0]])
     assert tuned.learnt > first.learnt
@@ -72,15 +68,10 @@ def test_the_2020_chain(corpus, background, finish):
     data = fastbird.shard(corpus / "train_audio", metadata="with-secondary.csv", workers=1)
     events = finish(data, recipe="sed")
     frames = fastbird.annotate(data, model=events, table="frames").read()
-    covered = (
-        frames.group_by("file").agg(seconds=(pl.col("end") - pl.col("start")).sum()).join(data.index, "file")
-    )
+    covered = frames.group_by("file").agg(seconds=(pl.col("end") - pl.col("start")).sum()).join(data.index, "file")
     np.testing.assert_allclose(covered["seconds"], covered["samples"] / 32_000)
     assert covered.height == 20 and set(frames["label"]) == {"hooter"}
-    assert finish(data, {"frontend.size": [32, 48]}, recipe="trimix", noise=background).recipe.shifts == [
-        0,
-        1024,
-    ]
+    assert finish(data, {"frontend.size": [32, 48]}, recipe="trimix", noise=background).recipe.shifts == [0, 1024]
 
 
 def test_the_2024_chain(shards, soundscapes, finish):
@@ -91,9 +82,7 @@ def test_the_squeezeformer_chain(corpus, shards, finish):
     extra = fastbird.shard(corpus / "soundscapes", labels=corpus / "labels.csv", workers=1)
     first = finish(shards, SMALL_SQUEEZEFORMER, recipe="squeezeformer", extra=[extra])
     front_end = {key: value for key, value in (TINY | SMALL_SQUEEZEFORMER).items() if "network" not in key}
-    tuned = fastbird.train(
-        shards, recipe="squeezeformer-finetune", overrides=front_end, init=first, device="cpu"
-    )
+    tuned = fastbird.train(shards, recipe="squeezeformer-finetune", overrides=front_end, init=first, device="cpu")
     assert tuned.recipe.network == first.recipe.network and tuned.learnt == first.learnt
     with pytest.raises(FastbirdError, match="does not fit"):
         train(shards, init=first)
@@ -120,10 +109,7 @@ def test_learning_from_another_models_scores_and_embeddings(corpus, own_shards, 
 def test_the_published_networks_trace_without_a_graph_break(arch, shards):
     torch.compiler.reset()
     network = build_step(job_of(shards, arch=arch), World(CPU), False, 8).update.network
-    assert torch.compile(network, fullgraph=True, backend="eager")(torch.randn(2, 32, 40)).logits.shape == (
-        2,
-        5,
-    )
+    assert torch.compile(network, fullgraph=True, backend="eager")(torch.randn(2, 32, 40)).logits.shape == (2, 5)
 
 
 def test_a_teacher_must_fit_and_what_it_learnt_does_not_validate(corpus, shards, run):
@@ -140,15 +126,11 @@ def test_a_teacher_must_fit_and_what_it_learnt_does_not_validate(corpus, shards,
 def test_the_teacher_scores_the_mixed_input_and_matches_classes_by_name(corpus, run):
     Path("classes.csv").write_text("\n".join(["label", *run.classes[::-1]]))
     job = job_of(
-        fastbird.shard(corpus / "train_audio", classes="classes.csv", workers=1),
-        recipe="sumix-distill",
-        teacher=run,
+        fastbird.shard(corpus / "train_audio", classes="classes.csv", workers=1), recipe="sumix-distill", teacher=run
     )
     step = build_step(job, World(CPU), False, None)
     batch = step.prepare(build_feed(job, World(CPU)).load(job.plan.crops(0)), [0] * 6)
-    torch.testing.assert_close(
-        batch.teacher, run.network()(batch.inputs).logits.flip(1), atol=1e-4, rtol=1e-4
-    )
+    torch.testing.assert_close(batch.teacher, run.network()(batch.inputs).logits.flip(1), atol=1e-4, rtol=1e-4)
 
 
 def test_the_best_epoch_is_the_one_that_is_saved(shards, monkeypatch):

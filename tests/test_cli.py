@@ -13,9 +13,7 @@ def test_the_demo_learns_its_calls(capsys):
 
 
 def test_help_imports_nothing_heavy():
-    script = (
-        "import sys; from fastbird.cli import build_parser; build_parser().format_help(); print(*sys.modules)"
-    )
+    script = "import sys; from fastbird.cli import build_parser; build_parser().format_help(); print(*sys.modules)"
     assert not {"numpy", "polars", "pydantic", "torch"} & set(python("-c", script).split())
 
 

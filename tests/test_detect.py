@@ -84,18 +84,13 @@ def test_hostile_names_stay_text_and_stay_inside():
     assert "\t'=1+1" in raven and {line.count("\t") for line in raven.splitlines()} == {11}
     truth = pl.DataFrame({"file": ["a.wav"], "start": 0, "end": 1, "label": labels[2]})
     fastbird.evaluate(scores, truth, report="r.html", thresholds="t.csv")
-    assert (
-        "<script>alert" not in Path("r.html").read_text()
-        and "&lt;script&gt;alert" in Path("r.html").read_text()
-    )
+    assert "<script>alert" not in Path("r.html").read_text() and "&lt;script&gt;alert" in Path("r.html").read_text()
     assert "\n'=1+1," in Path("t.csv").read_text()
 
 
 def test_review_clips_spread_over_the_scores_and_come_back_as_training_data():
     levels = np.array([0.5] * 12 + [0.625, 0.75, 0.875, 0.125])
-    write_audio(
-        "audio/night.wav", np.concatenate([tone(5, level=level) for level in levels]), subtype="FLOAT"
-    )
+    write_audio("audio/night.wav", np.concatenate([tone(5, level=level) for level in levels]), subtype="FLOAT")
     fastbird.predict("audio", Peak(), out="scores.parquet")
     assert fastbird.detect("scores.parquet", threshold=0.4, clips="clips", clips_per_species=4).clips == 4
     paths = sorted(Path("clips/peak").iterdir())
@@ -107,14 +102,8 @@ def test_review_clips_spread_over_the_scores_and_come_back_as_training_data():
         (path.parent / verdict).mkdir(exist_ok=True)
         path.rename(path.parent / verdict / path.name)
     data = fastbird.shard("clips")
-    assert data.index.sort("file")["primary", "absent"].rows() == [
-        (None, ["peak"]),
-        ("peak", []),
-        ("peak", []),
-    ]
-    assert (
-        list(data.manifest.left_out.values()) == ["not reviewed yet"] and data.index["group"].n_unique() == 1
-    )
+    assert data.index.sort("file")["primary", "absent"].rows() == [(None, ["peak"]), ("peak", []), ("peak", [])]
+    assert list(data.manifest.left_out.values()) == ["not reviewed yet"] and data.index["group"].n_unique() == 1
 
 
 def test_thresholds_reach_the_precision_and_detect_applies_them():
@@ -138,10 +127,7 @@ def test_birdnets_results_are_scored_on_their_own_windows():
     Path("a.txt").write_text("4\t5\ttawny owl\n13\t14\ttawny owl\n1\t2\tWren\n")
     write_audio("audio/a.wav", tone(18))
     found = fastbird.evaluate("a.BirdNET.results.csv", "a.txt", audio="audio")
-    assert found.rows == 6 and found.by_class["label", "roc_auc"].rows() == [
-        ("Wren", 0.5),
-        ("tawny owl", 5.5 / 8),
-    ]
+    assert found.rows == 6 and found.by_class["label", "roc_auc"].rows() == [("Wren", 0.5), ("tawny owl", 5.5 / 8)]
 
 
 def test_a_nan_score_is_never_a_detection():
@@ -154,12 +140,7 @@ def test_the_report_stands_alone_and_its_errors_can_be_played(corpus, model):
     fastbird.predict(corpus / "soundscapes", model, out="scores.csv")
     found = fastbird.evaluate("scores.csv", corpus / "labels.csv", report="report.html")
     page = Path("report.html").read_text()
-    assert (
-        f"{found.metrics['roc_auc']:.3f}" in page
-        and page.count("<polyline") == found.summary()["classes_present"]
-    )
+    assert f"{found.metrics['roc_auc']:.3f}" in page and page.count("<polyline") == found.summary()["classes_present"]
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
-    samples, rate = soundfile.read(
-        io.BytesIO(base64.b64decode(re.search(r'audio/mpeg;base64,([^"]*)', page)[1]))
-    )
+    samples, rate = soundfile.read(io.BytesIO(base64.b64decode(re.search(r'audio/mpeg;base64,([^"]*)', page)[1])))
     assert len(samples) / rate == pytest.approx(5, abs=0.1) and samples.any()

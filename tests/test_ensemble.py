@@ -61,18 +61,14 @@ def test_int8_is_quantised_gated_on_other_recordings_and_close(shards, run, mode
 def test_leaving_sensitive_layers_in_float_brings_the_scores_closer(shards, model, monkeypatch):
     monkeypatch.setattr(quantising, "_FLOAT_SHARES", (0.5,))
     member = model.manifest.members[0]
-    powers = np.stack(
-        [model.power(window, member.spectrogram) for window in sample_of(shards, model, 16).windows]
-    )
+    powers = np.stack([model.power(window, member.spectrogram) for window in sample_of(shards, model, 16).windows])
     graph = read_graph(member.graph.read(model.path), member.weights.read(model.path))
     plain, tuned = (quantising.quantise_within(graph, powers, powers, aim) for aim in (1, 0))
     changes = [
         quantising.mean_change(quantising._scores(graph, powers), quantising._scores(each, powers))
         for each in (plain, tuned)
     ]
-    assert changes[1] < changes[0] and 0 < len(quantising._quantisers(tuned)) < len(
-        quantising._quantisers(plain)
-    )
+    assert changes[1] < changes[0] and 0 < len(quantising._quantisers(tuned)) < len(quantising._quantisers(plain))
 
 
 @pytest.mark.parametrize(

@@ -40,9 +40,7 @@ def test_metrics_equal_scikit_learns_with_ties_and_absent_classes(seed, rows, cl
             "cmap": reference.average_precision_score(truth[:, present], scores[:, present]),
             "padded_cmap": reference.average_precision_score(np.r_[truth, ones], np.r_[scores, ones]),
             "lrap": reference.label_ranking_average_precision_score(truth, scores),
-            "top1": np.mean(
-                [row[best] for row, best in zip(truth, scores.argmax(1), strict=True) if row.any()]
-            ),
+            "top1": np.mean([row[best] for row, best in zip(truth, scores.argmax(1), strict=True) if row.any()]),
             "row_f1": reference.f1_score(*with_nocall, average="samples"),
         }
     )
@@ -54,11 +52,7 @@ def test_metrics_equal_scikit_learns_with_ties_and_absent_classes(seed, rows, cl
         ("file,start,end,label\nFILE,6,7,007\nFILE,9.5,15,7\n", 4),
         ("File;Start;End;Label\nFILE;6,5;6,5;007\nFILE;9,5;15;7\n", 4),
         ("row_id,birds\n1_COR_5,nocall\n1_COR_10,007 7\n1_COR_15,7\n1_COR_20,nocall\n", 4),
-        (
-            "filename,start,end,primary_label\n"
-            + "FILE,00:00:05,00:00:10,007;7\nFILE,00:00:10,00:00:15,7\n" * 2,
-            2,
-        ),
+        ("filename,start,end,primary_label\n" + "FILE,00:00:05,00:00:10,007;7\nFILE,00:00:10,00:00:15,7\n" * 2, 2),
     ],
     ids=["calls", "decimal commas and a point", "2021", "2026"],
 )
@@ -71,9 +65,7 @@ def test_timed_labels_mark_the_windows_that_they_overlap(text, rows, caplog):
 
 
 def test_a_metadata_table_scores_each_file_by_its_maximum_against_its_primary_label():
-    found = evaluate(
-        "primary_label,secondary_labels,filename\n007,['7'],FILE\n7,[],site/other.ogg\n7,[],gone.ogg\n"
-    )
+    found = evaluate("primary_label,secondary_labels,filename\n007,['7'],FILE\n7,[],site/other.ogg\n7,[],gone.ogg\n")
     assert (found.level, found.rows, found.by_class["positives"].to_list()) == ("file", 2, [1, 1])
     assert found.metrics["roc_auc"] == found.metrics["top1"] == 1
 

@@ -11,9 +11,7 @@ from tests.helpers import ROOT, TINY, flip_bit, folder_bytes, python
 
 
 def test_the_model_scores_files_as_the_trained_network_does(corpus, run, model):
-    exported, trained = (
-        fastbird.predict(corpus / "soundscapes", scorer).scores for scorer in (model, run.scorer())
-    )
+    exported, trained = (fastbird.predict(corpus / "soundscapes", scorer).scores for scorer in (model, run.scorer()))
     assert exported.columns == ["file", "start", "end", *run.classes]
     np.testing.assert_allclose(exported[run.classes], trained[run.classes], atol=1e-4)
     assert exported[run.classes].to_numpy().std(axis=0).min() > 1e-4
@@ -27,13 +25,8 @@ def test_both_families_export(shards, arch):
 
 
 def test_an_export_that_disagrees_is_not_a_model_and_can_be_redone(run, monkeypatch):
-    with (
-        monkeypatch.context() as patch,
-        pytest.raises(FastbirdError, match="differs from the trained network"),
-    ):
-        patch.setattr(
-            MelPower, "__call__", lambda *args, usual=MelPower.__call__: usual(*args)[:, ::-1] ** 0.1
-        )
+    with monkeypatch.context() as patch, pytest.raises(FastbirdError, match="differs from the trained network"):
+        patch.setattr(MelPower, "__call__", lambda *args, usual=MelPower.__call__: usual(*args)[:, ::-1] ** 0.1)
         fastbird.export(run)
     with pytest.raises(FastbirdError, match="unfinished model"):
         Model("model")

@@ -75,10 +75,7 @@ def test_twenty_good_files_and_three_bad_ones_give_twenty_results_and_a_ledger()
     write_audio("audio/owl/header.wav", np.zeros(0))
     assert fastbird.predict("audio", Peak(), out="s.csv").scores["file"].n_unique() == 20
     bad = [f"owl/{name}.wav" for name in ("empty", "header", "text")]
-    assert (
-        pl.read_csv("s.csv.ledger.csv").filter(status="skipped").drop_nulls("problem")["file"].to_list()
-        == bad
-    )
+    assert pl.read_csv("s.csv.ledger.csv").filter(status="skipped").drop_nulls("problem")["file"].to_list() == bad
     assert sorted(fastbird.shard("audio").manifest.left_out) == bad
 
 
@@ -214,9 +211,7 @@ assert not tried and huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY, tried
 print(os.listdir(os.environ["HOME"]))
 """
     Path("home").mkdir()
-    assert "intel" not in python(
-        "-c", script, HOME=str(Path("home").resolve()), CI="", HF_HUB_DISABLE_TELEMETRY=""
-    )
+    assert "intel" not in python("-c", script, HOME=str(Path("home").resolve()), CI="", HF_HUB_DISABLE_TELEMETRY="")
 
 
 def test_limits_are_refused(monkeypatch):

@@ -22,10 +22,7 @@ LOADERS = [
     pytest.param("cpu", CPU, id="cpu"),
     pytest.param("dali", CPU, id="dali-cpu"),
     pytest.param("triton", CPU, id="triton-interpreter"),
-    *(
-        pytest.param(name, CUDA, id=f"{name}-cuda", marks=pytest.mark.gpu)
-        for name in ("cpu", "triton", "dali")
-    ),
+    *(pytest.param(name, CUDA, id=f"{name}-cuda", marks=pytest.mark.gpu) for name in ("cpu", "triton", "dali")),
 ]
 
 
@@ -107,9 +104,7 @@ def test_wav_shards_give_the_same_batches_as_flac(corpus, shards):
     wav = fastbird.shard(corpus / "train_audio", codec="wav", workers=1)
     crops = awkward_crops(shards, 160_000)
     assert (crops.length < 160_000).any()
-    for from_wav, from_flac in zip(
-        feed_of(wav).load(crops)[:5], feed_of(shards).load(crops)[:5], strict=True
-    ):
+    for from_wav, from_flac in zip(feed_of(wav).load(crops)[:5], feed_of(shards).load(crops)[:5], strict=True):
         assert torch.equal(from_wav, from_flac)
     assert wav.fingerprint == shards.fingerprint
 
@@ -134,9 +129,7 @@ def test_the_plan_fills_every_batch_and_visits_each_recording_once_an_epoch(leng
         assert (crops.start >= 0).all() and (crops.start + crops.length <= samples[crops.recording]).all()
         for rank in range(2):
             share = twin.crops(step, rank, 2)
-            assert (share.recording == crops.recording[rank::2]).all() and (
-                share.start == crops.start[rank::2]
-            ).all()
+            assert (share.recording == crops.recording[rank::2]).all() and (share.start == crops.start[rank::2]).all()
 
 
 def test_crops_differ_by_epoch_and_by_seed():

@@ -26,9 +26,7 @@ def decode(frames, sizes):
     pcm = torch.zeros(len(frames), FRAME_SAMPLES, dtype=torch.int16, device=DEVICE)
     arrays = np.frombuffer(content, np.uint8), bounds, [[size, 0, size] for size in sizes]
     damaged = kernel.decode_into(pcm, *(torch.tensor(array, device=DEVICE) for array in arrays))
-    return [row[:size] for row, size in zip(pcm.cpu().numpy(), sizes, strict=True)], damaged.cpu().numpy()[
-        :, 0
-    ]
+    return [row[:size] for row, size in zip(pcm.cpu().numpy(), sizes, strict=True)], damaged.cpu().numpy()[:, 0]
 
 
 def signal(kind, length, seed):
@@ -56,11 +54,7 @@ def random_frames(seed, count, sizes):
 @settings(max_examples=2, phases=[Phase.explicit, Phase.generate])
 @example([(kind, length, 1) for kind in KINDS for length in (1, 4, 17, 1024, 1025, 1216, 2047, 2304)])
 @given(
-    st.lists(
-        st.tuples(st.sampled_from(KINDS), st.integers(1, 3000), st.integers(0, 2**32)),
-        min_size=60,
-        max_size=60,
-    )
+    st.lists(st.tuples(st.sampled_from(KINDS), st.integers(1, 3000), st.integers(0, 2**32)), min_size=60, max_size=60)
 )
 def test_matches_libflac_on_what_the_encoder_emits(signals):
     encode = pytest.importorskip("fastbird.shards.encode")
@@ -114,10 +108,7 @@ def test_flags_a_frame_of_another_length_and_bounds_outside_the_buffer():
     ((frame, _),) = random_frames(3, 1, [32])
     assert decode([frame, frame], [32, 31])[1].tolist() == [False, True]
     bounds = torch.tensor([[-8, 20], [2**40, 2**40 + 20], [30, 10], [50, 64]], device=DEVICE)
-    pcm, runs = (
-        torch.zeros(4, 32, dtype=torch.int16, device=DEVICE),
-        torch.tensor([[32, 0, 32]] * 4, device=DEVICE),
-    )
+    pcm, runs = (torch.zeros(4, 32, dtype=torch.int16, device=DEVICE), torch.tensor([[32, 0, 32]] * 4, device=DEVICE))
     assert kernel.decode_into(pcm, torch.zeros(64, dtype=torch.uint8, device=DEVICE), bounds, runs).all()
     assert not pcm.any()
 

@@ -51,9 +51,7 @@ def test_a_run_learns_and_its_weights_score_the_same_on_the_cpu(dtype, monkeypat
     if dtype == torch.bfloat16 and World(CUDA).half_precision != dtype:
         pytest.skip("this card has no bf16")
     monkeypatch.setattr(World, "half_precision", dtype)
-    run = fastbird.train(
-        SAMPLE, overrides=TINY | {"waveform": [], "spectrogram": []}, arch="rexnet150", epochs=20
-    )
+    run = fastbird.train(SAMPLE, overrides=TINY | {"waveform": [], "spectrogram": []}, arch="rexnet150", epochs=20)
     assert run.metrics["loss"][-3:].mean() < 0.7 * run.metrics["loss"][0]
     data = fastbird.ShardSet(SAMPLE)
     windows = feed_of(data).load(plan_of(data, 160_000, 8).crops(0)).inputs.numpy()
@@ -64,9 +62,7 @@ def test_a_run_learns_and_its_weights_score_the_same_on_the_cpu(dtype, monkeypat
 def test_the_default_recipe_runs_in_eight_gigabytes(monkeypatch):
     torch.cuda.empty_cache()
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (7.3e9, 8e9))
-    torch.cuda.set_per_process_memory_fraction(
-        min(1, 7.3e9 / torch.cuda.get_device_properties(0).total_memory)
-    )
+    torch.cuda.set_per_process_memory_fraction(min(1, 7.3e9 / torch.cuda.get_device_properties(0).total_memory))
     try:
         run = fastbird.train(SAMPLE, pretrained=False, epochs=100)
     finally:

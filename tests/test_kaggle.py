@@ -31,20 +31,13 @@ def submission(sample, name="b", seconds=10.01):
 
 def test_the_sample_gives_the_order_of_rows_and_columns():
     lines = submission("row_id,wren,lark,owl\nb_10,0,0,0\ngone_5,0,0,0\nb_5,0,0,0\n")
-    assert lines == [
-        "row_id,wren,lark,owl",
-        "b_10,0.1875,0.0,0.75",
-        "gone_5,0.0,0.0,0.0",
-        "b_5,0.0625,0.0,0.25",
-    ]
+    assert lines == ["row_id,wren,lark,owl", "b_10,0.1875,0.0,0.75", "gone_5,0.0,0.0,0.0", "b_5,0.0625,0.0,0.25"]
 
 
 def test_with_only_example_rows_the_audio_gives_the_rows_and_a_sliver_gets_none():
     write_audio("test/a.wav", np.zeros(0))
     lines = submission("row_id,owl,wren\nexample_5,0,0\n", seconds=60.01)
-    assert [line.split(",")[0] for line in lines[1:]] == [
-        f"{name}_{end}" for name in "ab" for end in range(5, 61, 5)
-    ]
+    assert [line.split(",")[0] for line in lines[1:]] == [f"{name}_{end}" for name in "ab" for end in range(5, 61, 5)]
 
 
 @pytest.mark.parametrize(
@@ -63,18 +56,14 @@ def test_earlier_years_forms(name, header, rows):
 
 def test_the_recipes_thresholds_decide(monkeypatch):
     rule = {"kind": "threshold", "value": 0.1, "nocall": 0.3}
-    monkeypatch.setattr(
-        TwoBirds, "postprocess", fastbird.load_recipe(overrides={"postprocess": [rule]}).postprocess
-    )
+    monkeypatch.setattr(TwoBirds, "postprocess", fastbird.load_recipe(overrides={"postprocess": [rule]}).postprocess)
     assert submission("row_id,birds\nb_5,x\nb_10,x\n")[1:] == ["b_5,nocall", "b_10,owl wren"]
 
 
 def test_rank_blending_skips_a_dropped_members_rows():
     by_member = np.array([[0.1, 0.9], [0.2, 0.001], [0.3, np.nan]])[:, :, None]
     expected = [0.75 / 6 + 0.25 * 0.75, 0.75 / 2 + 0.25 * 0.25, 5 / 6]
-    np.testing.assert_allclose(
-        submitting.rank_blend(by_member, np.array([0.75, 0.25]))[:, 0], expected, rtol=1e-6
-    )
+    np.testing.assert_allclose(submitting.rank_blend(by_member, np.array([0.75, 0.25]))[:, 0], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -95,9 +84,7 @@ def test_members_are_dropped_to_meet_a_deadline(model, monkeypatch, caplog, minu
         write_audio(f"test/{name}.wav", tone(320, rate=8000), 8000)
     result = fastbird.predict("test", trio, format="kaggle", minutes=minutes, blend="rank")
     assert result.scores.height == 128 and result.files.filter(status="skipped").height == skipped
-    assert (
-        message in caplog.text and ("Dropping" in caplog.text) == (minutes < 20) and clock[0] <= 60 * minutes
-    )
+    assert message in caplog.text and ("Dropping" in caplog.text) == (minutes < 20) and clock[0] <= 60 * minutes
 
 
 def test_a_model_of_other_birds_is_refused():
@@ -114,9 +101,7 @@ def requirements_of(names):
     return found
 
 
-def test_the_notebook_always_leaves_a_submission_and_needs_only_the_bundled_packages(
-    corpus, run, monkeypatch
-):
+def test_the_notebook_always_leaves_a_submission_and_needs_only_the_bundled_packages(corpus, run, monkeypatch):
     """Here it borrows the installed packages. `tools/check-bundle` runs it on real wheels in a clean Python."""
     wheel = Path("empty-0-py3-none-any.whl")
     Path("empty/empty-0.dist-info").mkdir(parents=True)
@@ -127,9 +112,7 @@ def test_the_notebook_always_leaves_a_submission_and_needs_only_the_bundled_pack
     }.items():
         Path("empty/empty-0.dist-info", name).write_text(text)
     Path(shutil.make_archive("empty", "zip", "empty")).rename(wheel)
-    monkeypatch.setattr(
-        kaggle, "download_wheels", lambda folder: folder.mkdir() or shutil.copy(wheel, folder)
-    )
+    monkeypatch.setattr(kaggle, "download_wheels", lambda folder: folder.mkdir() or shutil.copy(wheel, folder))
     model = fastbird.export(run, kaggle=True, out="input/datasets/me/bundle")
     code = json.loads((model.path / "notebook.ipynb").read_text())["cells"][0]["source"].replace(
         "/kaggle/input", "input"
@@ -154,6 +137,7 @@ import sys
 bundled, owners = {requirements_of(kaggle.PACKAGES) | {"fastbird"}}, {metadata.packages_distributions()}
 sys.modules |= {{name: None for name, of in owners.items() if not bundled & set(of) and name not in sys.modules}}
 from fastbird.cli import main
-sys.exit(main("predict {data}/test_soundscapes --model {model.path} --format kaggle --minutes 9 --blend rank --out r.csv".split()))
+options = "--format kaggle --minutes 9 --blend rank --out r.csv"
+sys.exit(main(["predict", "{data}/test_soundscapes", "--model", "{model.path}", *options.split()]))
 """
     assert "analysed" in python("-c", script)

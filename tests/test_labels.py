@@ -26,16 +26,8 @@ SCORES = pl.DataFrame(
     ("name", "text", "positives"),
     [
         ("a.b.Table.1.selections.txt", RAVEN.format("Species") + BOX.format("Spectrogram"), 1),
-        (
-            "a.b.Table.1.selections.txt",
-            RAVEN.format("Who") + BOX.format("Waveform") + BOX.format("Spectrogram"),
-            1,
-        ),
-        (
-            "a.b.Table.1.selections.txt",
-            RAVEN.format("Species\tNotes") + BOX.format("x") + "2\tx\t1\t11\t12\n",
-            1,
-        ),
+        ("a.b.Table.1.selections.txt", RAVEN.format("Who") + BOX.format("Waveform") + BOX.format("Spectrogram"), 1),
+        ("a.b.Table.1.selections.txt", RAVEN.format("Species\tNotes") + BOX.format("x") + "2\tx\t1\t11\t12\n", 1),
         ("a.b.Table.1.selections.txt", RAVEN.format("Species"), 0),
         ("a.b.txt", "6.0\t7.0\towl\n\\\t500.0\t900.0\n", 1),
         ("a.b.txt", "6,5\t6,5\towl\r\n", 1),
@@ -71,15 +63,11 @@ LABELS = st.text("abcé ,'7-", min_size=1).map(str.strip).filter(lambda text: te
 
 
 @given(
-    st.lists(st.tuples(st.integers(0, 10**7), st.integers(0, 10**4), LABELS), min_size=1, unique=True),
-    st.booleans(),
+    st.lists(st.tuples(st.integers(0, 10**7), st.integers(0, 10**4), LABELS), min_size=1, unique=True), st.booleans()
 )
 def test_raven_and_audacity_agree(boxes, decimal_comma):
     rows = [(start / 100, (start + length) / 100, label) for start, length, label in boxes]
-    lines = [
-        f"{start}\t{end}".replace(".", "," if decimal_comma else ".") + f"\t{label}"
-        for start, end, label in rows
-    ]
+    lines = [f"{start}\t{end}".replace(".", "," if decimal_comma else ".") + f"\t{label}" for start, end, label in rows]
     for header in ([], ["Begin Time (s)\tEnd Time (s)\tAnnotation"]):
         Path("a.txt").write_text("\n".join(header + lines))
         assert read_timed(Path("a.txt"), Names({})).spans["start", "end", "label"].rows() == rows
@@ -117,9 +105,7 @@ def test_owl_not_owl_and_noise_train_one_output_that_scores_new_noise_and_silenc
     random = np.random.default_rng(0)
     for folder, species in (("owl", ["hooter"]), ("-owl", ["riser"]), ("Noise", [])):
         for number in range(10):
-            write_wav(
-                Path(f"clips/{folder}/{number}.wav"), recording([(name, 1) for name in species], 3, random)
-            )
+            write_wav(Path(f"clips/{folder}/{number}.wav"), recording([(name, 1) for name in species], 3, random))
     run = train(fastbird.shard("clips"), {"update.lr": 5e-3}, epochs=25, fold=None)
     assert run.classes == ["owl"]
     heard = [

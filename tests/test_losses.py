@@ -56,19 +56,12 @@ def test_cross_entropy_has_a_no_bird_logit_at_zero(targets, weights, expected):
 def test_distillation_is_a_bernoulli_divergence_each_way():
     batch, output = batch_of(LOGITS, LOGITS, teacher=torch.randn(2, 3) * 3), Output(LOGITS, LOGITS)
     student, teacher = Bernoulli(logits=LOGITS), Bernoulli(logits=batch.teacher)
-    torch.testing.assert_close(
-        losses.kl_student_teacher(output, batch), kl_divergence(student, teacher).mean()
-    )
-    torch.testing.assert_close(
-        losses.kl_teacher_student(output, batch), kl_divergence(teacher, student).mean()
-    )
+    torch.testing.assert_close(losses.kl_student_teacher(output, batch), kl_divergence(student, teacher).mean())
+    torch.testing.assert_close(losses.kl_teacher_student(output, batch), kl_divergence(teacher, student).mean())
 
 
 def test_a_family_is_present_when_any_of_its_species_is():
-    term, targets = (
-        losses.TaxonTerm(3, ["owls", "wrens", "owls"]),
-        torch.tensor([[0.75, 0, 0.5], [0, 0.3, 0]]),
-    )
+    term, targets = (losses.TaxonTerm(3, ["owls", "wrens", "owls"]), torch.tensor([[0.75, 0, 0.5], [0, 0.3, 0]]))
     expected = bce_of(term.linear(LOGITS).detach().numpy(), np.array([[1, 0], [0, 0.3]])).mean()
     assert term(Output(LOGITS, LOGITS), batch_of(LOGITS, targets)).item() == pytest.approx(expected, rel=1e-5)
 
@@ -84,13 +77,8 @@ def test_domain_contrast(positives):
         rest = np.delete(np.arange(6), row)
         mass, same = softmax(vectors[rest] @ vectors[row] / 0.1), domain[rest] == domain[row]
         paid.append(-np.log(mass[same]).mean() if positives == "same-domain" else -np.log(mass[~same].sum()))
-    batch, spec = (
-        batch_of(features, features, domain=torch.tensor(domain)),
-        DomainContrastSpec(positives=positives),
-    )
-    assert losses.domain_contrast(Output(features, features), batch, spec) == pytest.approx(
-        np.mean(paid), rel=1e-4
-    )
+    batch, spec = (batch_of(features, features, domain=torch.tensor(domain)), DomainContrastSpec(positives=positives))
+    assert losses.domain_contrast(Output(features, features), batch, spec) == pytest.approx(np.mean(paid), rel=1e-4)
     assert losses.domain_contrast(Output(features, 100 * features), batch, spec).isfinite()
 
 
@@ -111,9 +99,7 @@ def head_of(kind):
 def test_the_attention_head_gives_each_class_its_own_queries_and_weights():
     head, grid, output = head_of("attention")
     keys, values = head.keys_and_values(grid[1].reshape(20, 96)).numpy().reshape(20, 2, 24, 32).swapaxes(0, 1)
-    heard = [
-        softmax(keys[:, at] @ head.queries[at, 2].numpy() / math.sqrt(32)) @ values[:, at] for at in range(24)
-    ]
+    heard = [softmax(keys[:, at] @ head.queries[at, 2].numpy() / math.sqrt(32)) @ values[:, at] for at in range(24)]
     expected = np.concatenate(heard) @ head.per_class.weight[2].numpy() + head.per_class.bias[2].item()
     assert output.logits[1, 2] == pytest.approx(expected, abs=1e-5)
 
@@ -123,25 +109,19 @@ def test_the_sound_event_head_pools_frame_logits_by_attention_over_time():
     frames = grid[0].numpy().mean(axis=0)
     logits = frames @ head.linear.weight[1].numpy() + head.linear.bias[1].item()
     np.testing.assert_allclose(output.frames[0, :, 1], logits, atol=1e-5)
-    assert output.logits[0, 1] == pytest.approx(
-        softmax(frames @ head.attention.weight[1].numpy()) @ logits, abs=1e-5
-    )
+    assert output.logits[0, 1] == pytest.approx(softmax(frames @ head.attention.weight[1].numpy()) @ logits, abs=1e-5)
 
 
 def test_the_bottleneck_is_the_embedding():
     head, grid, output = head_of("bottleneck")
-    narrowed = np.maximum(
-        head.bottleneck[0](grid.mean(dim=(1, 2))).numpy(), 0
-    )  # a new batch norm changes nothing
+    narrowed = np.maximum(head.bottleneck[0](grid.mean(dim=(1, 2))).numpy(), 0)  # a new batch norm changes nothing
     np.testing.assert_allclose(output.embedding, narrowed, atol=1e-4)
     assert narrowed.shape == (2, 512) and torch.equal(output.logits, head.linear(output.embedding))
 
 
 def test_rotary_positions_turn_pairs_as_complex_numbers():
     vectors = torch.randn(7, 8)
-    turned = (vectors[:, :4] + 1j * vectors[:, 4:]).numpy() * np.exp(
-        1j * np.outer(range(7), [1, 0.1, 0.01, 0.001])
-    )
+    turned = (vectors[:, :4] + 1j * vectors[:, 4:]).numpy() * np.exp(1j * np.outer(range(7), [1, 0.1, 0.01, 0.001]))
     np.testing.assert_allclose(rotated(vectors), np.c_[turned.real, turned.imag], atol=1e-5)
 
 
@@ -162,10 +142,7 @@ def test_the_squeezeformer_has_its_published_shape_and_halves_time_once():
 
 def test_a_resize_is_for_one_window_and_the_floor_is_each_bands_mean():
     resized = Frontend(load_recipe(overrides={"frontend.size": [40, 50]}))
-    assert [resized(torch.randn(1, samples)).shape[1:] for samples in (160_000, 320_000)] == [
-        (40, 50),
-        (40, 100),
-    ]
+    assert [resized(torch.randn(1, samples)).shape[1:] for samples in (160_000, 320_000)] == [(40, 50), (40, 100)]
     clip = torch.randn(1, 160_000).cumsum(1)
     plain = Frontend(load_recipe())(clip)[0].numpy()
     flat = plain - plain.mean(axis=1, keepdims=True)
@@ -188,9 +165,7 @@ def test_a_teachers_inference_form_has_no_batch_norm_and_the_same_output(arch):
 )
 def test_the_rate_warms_up_and_then_follows_its_schedule(schedule, late):
     network = network_of("test_resnet")
-    update = Update(
-        network, AdamwSpec(lr=1.0, weight_decay=0.0, warmup=0.1, schedule=schedule), World(CPU), 100
-    )
+    update = Update(network, AdamwSpec(lr=1.0, weight_decay=0.0, warmup=0.1, schedule=schedule), World(CPU), 100)
     moved = []
     for step in (0, 4, 10, 55, 91):
         before = network.head.linear.bias[0].item()

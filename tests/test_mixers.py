@@ -18,9 +18,7 @@ def seed(request):
 def tagged(spec, **fields):
     """Row i has class i, and its input says which row it is."""
     if spec.kind == "cutmix":
-        return batch_of(
-            torch.arange(ROWS).float().view(-1, 1, 1).expand(-1, 16, 20), torch.eye(ROWS), **fields
-        )
+        return batch_of(torch.arange(ROWS).float().view(-1, 1, 1).expand(-1, 16, 20), torch.eye(ROWS), **fields)
     return batch_of(torch.eye(ROWS), torch.eye(ROWS), **fields)
 
 

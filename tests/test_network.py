@@ -17,16 +17,12 @@ from tests.helpers import CPU, batch_of, network_of, tone
 
 
 def test_the_front_end_is_torchaudios_mel_with_each_clip_on_its_own():
-    clips = torch.from_numpy(
-        np.stack([tone(5, 900, 0.9), tone(5, 4000, 1e-3), np.zeros(160_000, np.float32)])
-    )
+    clips = torch.from_numpy(np.stack([tone(5, 900, 0.9), tone(5, 4000, 1e-3), np.zeros(160_000, np.float32)]))
     found = Frontend(load_recipe())(clips)
     mel = torchaudio.transforms.MelSpectrogram(32_000, 2048, hop_length=512, f_min=20, n_mels=128)
     for clip, spectrogram in zip(clips[:2], found, strict=False):
         decibels = torchaudio.transforms.AmplitudeToDB(top_db=80)(mel(clip))
-        torch.testing.assert_close(
-            spectrogram, (decibels - decibels.mean()) / decibels.std(), atol=2e-3, rtol=1e-4
-        )
+        torch.testing.assert_close(spectrogram, (decibels - decibels.mean()) / decibels.std(), atol=2e-3, rtol=1e-4)
     assert found.shape == (3, 128, 313)
     assert not found[2].any()
 
@@ -106,9 +102,7 @@ def test_weights_that_cannot_be_had_stop_the_run(arch, monkeypatch):
         network_of(arch, 3, True)
 
 
-@pytest.mark.parametrize(
-    ("arch", "message"), [("resnet81", "Did you mean resnet18"), ("local-dir:x", "no network")]
-)
+@pytest.mark.parametrize(("arch", "message"), [("resnet81", "Did you mean resnet18"), ("local-dir:x", "no network")])
 def test_an_unknown_network_is_refused(arch, message):
     with pytest.raises(FastbirdError, match=message):
         network_of(arch, 3)

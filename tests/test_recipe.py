@@ -11,11 +11,7 @@ def test_the_default_is_the_published_recipe():
     assert mixes == [("concatmix", 0.5), ("sumix", 1), ("mixup", 1), ("cutmix", 0.5)]
     assert (recipe.epochs, recipe.batch_size, recipe.window_samples) == (200, 336, 160_000)
     assert (recipe.update.lr, recipe.update.weight_decay, recipe.update.ema) == (1e-3, 1e-2, 0.999)
-    assert (recipe.network.arch, recipe.network.drop_path, recipe.network.head.dropout) == (
-        "rexnet150",
-        0.2,
-        0.3,
-    )
+    assert (recipe.network.arch, recipe.network.drop_path, recipe.network.head.dropout) == ("rexnet150", 0.2, 0.3)
 
 
 def test_a_file_extends_its_parent_and_overrides_come_last():
@@ -39,14 +35,8 @@ def test_a_file_extends_its_parent_and_overrides_come_last():
         ({"waveform.sumx.p": 1}, "concatmix, sumix"),
         ({"waveform.sumix.p": 2}, "waveform.sumix.p"),
         ({"waveform": [{"kind": "trimx"}]}, "waveform.kind must be one of concatmix.*Did you mean trimix"),
-        (
-            {"waveform.sumix.gain": 1},
-            "no key waveform.sumix.gain.*takes: p, kind, min_gain.*mean waveform.sumix.m",
-        ),
-        (
-            {"network.head.kind": "atention"},
-            "network.head.kind must be one of linear.*Did you mean attention",
-        ),
+        ({"waveform.sumix.gain": 1}, "no key waveform.sumix.gain.*takes: p, kind, min_gain.*mean waveform.sumix.m"),
+        ({"network.head.kind": "atention"}, "network.head.kind must be one of linear.*Did you mean attention"),
         ({"network.head.width": 3}, "no key network.head.width. network.head takes: kind, dropout"),
         ({"update.schedule": "cosin"}, "one of constant, linear, cosine.*Did you mean cosine"),
         ({"update.perturbation.sise": 1}, "Did you mean update.perturbation.size"),
@@ -66,10 +56,6 @@ def test_a_mistake_names_its_key(overrides, message):
 def test_unknown_circular_and_malformed_recipes_are_refused():
     Path("loop.toml").write_text('extends = "loop.toml"')
     Path("bad.toml").write_text("epochs = = 1")
-    for name, message in (
-        ("sumx", "Did you mean sumix"),
-        ("loop.toml", "extends itself"),
-        ("bad.toml", "line 1"),
-    ):
+    for name, message in (("sumx", "Did you mean sumix"), ("loop.toml", "extends itself"), ("bad.toml", "line 1")):
         with pytest.raises(FastbirdError, match=message):
             load_recipe(name)

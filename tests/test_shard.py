@@ -146,10 +146,7 @@ def test_damage_is_named_with_its_recording(shards):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [
-        ('"format_version": 1', '"format_version": 2', "Upgrade"),
-        ('"index.parquet"', '"../index.parquet"', "damaged"),
-    ],
+    [('"format_version": 1', '"format_version": 2', "Upgrade"), ('"index.parquet"', '"../index.parquet"', "damaged")],
 )
 def test_a_newer_or_escaping_manifest_is_refused(shards, old, new, message):
     manifest = Path(shutil.copytree(shards, "copy"), "manifest.json")
@@ -166,9 +163,7 @@ def folds_of(rows):
 
 @given(
     st.lists(
-        st.tuples(
-            st.sampled_from("abcdef"), st.none() | st.sampled_from("pqrstuvw"), st.integers(0, 60).map(str)
-        ),
+        st.tuples(st.sampled_from("abcdef"), st.none() | st.sampled_from("pqrstuvw"), st.integers(0, 60).map(str)),
         min_size=1,
     )
 )
@@ -183,14 +178,8 @@ def test_folds_never_split_a_recordist_or_a_duplicate_and_every_species_can_be_l
 
 def test_folds_are_stratified_and_a_confined_species_always_trains():
     rows = [
-        (species, None, f"{species}{number}")
-        for species, count in (("a", 50), ("b", 5))
-        for number in range(count)
+        (species, None, f"{species}{number}") for species, count in (("a", 50), ("b", 5)) for number in range(count)
     ]
     folded = folds_of([*rows, ("c", "Ann Lee", "c0"), ("c", "ann  lee", "c1")])
-    counts = {
-        (species, fold): size for species, fold, size in folded.group_by("primary", "fold").len().rows()
-    }
-    assert counts == {("a", fold): 10 for fold in range(5)} | {("b", fold): 1 for fold in range(5)} | {
-        ("c", -1): 2
-    }
+    counts = {(species, fold): size for species, fold, size in folded.group_by("primary", "fold").len().rows()}
+    assert counts == {("a", fold): 10 for fold in range(5)} | {("b", fold): 1 for fold in range(5)} | {("c", -1): 2}

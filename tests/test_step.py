@@ -20,11 +20,7 @@ def set_up(micro_batch=None, **overrides):
 
 
 def test_micro_batches_add_up_to_the_whole_batchs_gradient():
-    without_batch_effects = {
-        "network.arch": "test_efficientnet_gn",
-        "network.drop_path": 0,
-        "network.head.dropout": 0,
-    }
+    without_batch_effects = {"network.arch": "test_efficientnet_gn", "network.drop_path": 0, "network.head.dropout": 0}
     found = []
     for micro_batch in (16, 8):
         step, batch = set_up(micro_batch, batch_size=16, **without_batch_effects)
@@ -41,27 +37,19 @@ def test_the_update_is_adamw_without_decay_on_norms_and_a_warmed_up_average():
     for weight in network.parameters():
         weight.grad = torch.ones_like(weight)
     step.update.apply(0)
-    for name, decay in (
-        ("backbone.model.bn1.weight", 0),
-        ("head.linear.weight", 0.5),
-        ("head.linear.bias", 0.5),
-    ):
+    for name, decay in (("backbone.model.bn1.weight", 0), ("head.linear.weight", 0.5), ("head.linear.bias", 0.5)):
         old, new = before.get_parameter(name), network.get_parameter(name)
         torch.testing.assert_close(new, old * (1 - 0.1 * decay) - 0.1)
         torch.testing.assert_close(step.update.average.get_parameter(name), 0.1 * old + 0.9 * new)
     settled = step.update.average.head.linear.bias.clone()
     step.update.apply(10**6)
-    torch.testing.assert_close(
-        step.update.average.head.linear.bias, 0.999 * settled + 0.001 * network.head.linear.bias
-    )
+    torch.testing.assert_close(step.update.average.head.linear.bias, 0.999 * settled + 0.001 * network.head.linear.bias)
 
 
 def test_nothing_recompiles_after_the_warm_up_and_the_warm_up_learns_nothing():
     torch.compiler.reset()
     (step, batch), counter = set_up(), CompileCounter()
-    step = replace(
-        step, objective=torch.compile(step.objective, backend=counter, dynamic=False, fullgraph=True)
-    )
+    step = replace(step, objective=torch.compile(step.objective, backend=counter, dynamic=False, fullgraph=True))
     before = deepcopy(step.update.network.state_dict())
     step.warm_up(batch)
     assert counter.frame_count == 2
@@ -93,9 +81,7 @@ def test_half_precision_keeps_the_mel_and_the_loss_in_fp32_and_scales_only_fp16(
     monkeypatch.setattr(World, "half_precision", dtype)
     step, _ = set_up()
     seen = []
-    step.update.network.backbone.register_forward_hook(
-        lambda _, inputs, out: seen.append((inputs[0].dtype, out.dtype))
-    )
+    step.update.network.backbone.register_forward_hook(lambda _, inputs, out: seen.append((inputs[0].dtype, out.dtype)))
     loss = step(batch, 0, luck=0.9)
     monkeypatch.undo()
     assert seen == [(torch.float32, dtype)]

@@ -36,18 +36,11 @@ def labels_at(job, *places):
 
 
 def write_table(data, name, rows, *columns, learnt=()):
-    SideTable.write(
-        data, name, [pl.DataFrame(rows, ["file", "start", "end", *columns], orient="row")], "test", learnt
-    )
+    SideTable.write(data, name, [pl.DataFrame(rows, ["file", "start", "end", *columns], orient="row")], "test", learnt)
 
 
 def test_class_secondary_and_call_weights_multiply(focal):
-    write_table(
-        focal,
-        "calls",
-        [("a.wav", 0.0, 5.0, 1.0), ("a.wav", 5.0, 10.0, 0.5), ("c.wav", 0.0, 5.0, 0.0)],
-        "call",
-    )
+    write_table(focal, "calls", [("a.wav", 0.0, 5.0, 1.0), ("a.wav", 5.0, 10.0, 0.5), ("c.wav", 0.0, 5.0, 0.0)], "call")
     settings = {
         "scored": ["owl"],
         "scored_weight": 1.5,
@@ -55,9 +48,7 @@ def test_class_secondary_and_call_weights_multiply(focal):
         "secondary_weight": 0.3,
         "call_weights": True,
     }
-    found = labels_at(
-        job_of(focal, {"targets": settings | {"mixable": "single-species"}}), ("a.wav", 2), ("c.wav", 0)
-    )
+    found = labels_at(job_of(focal, {"targets": settings | {"mixable": "single-species"}}), ("a.wav", 2), ("c.wav", 0))
     np.testing.assert_allclose(found.targets, [[1, 0.9], [0, 0]])
     np.testing.assert_allclose(found.weights, [[1.5 * 0.8, 0.3 * 0.8], [1.5, 1]], rtol=1e-6)
     assert found.mixable.tolist() == [False, True]
@@ -65,15 +56,9 @@ def test_class_secondary_and_call_weights_multiply(focal):
 
 def test_frame_scores_decide_which_crops_keep_a_secondary_label(focal):
     write_table(
-        focal,
-        "frames",
-        [("a.wav", 6.0, 6.5, "wren", 0.9), ("a.wav", 12.0, 12.5, "wren", 0.1)],
-        "label",
-        "score",
+        focal, "frames", [("a.wav", 6.0, 6.5, "wren", 0.9), ("a.wav", 12.0, 12.5, "wren", 0.1)], "label", "score"
     )
-    found = labels_at(
-        job_of(focal, {"targets.secondary_threshold": 0.3}), ("a.wav", 1), ("a.wav", 2), ("a.wav", 10)
-    )
+    found = labels_at(job_of(focal, {"targets.secondary_threshold": 0.3}), ("a.wav", 1), ("a.wav", 2), ("a.wav", 10))
     assert found.targets.tolist() == [[1, 0], [1, 1], [1, 0]]
 
 
@@ -135,9 +120,7 @@ def test_unlabelled_rows_weigh_nothing_and_lie_in_every_micro_batch(shards, soun
 
 def test_what_a_side_tables_model_learnt_stays_out_of_validation(own_shards):
     held_out = own_shards.index.filter(fold=0)
-    write_table(
-        own_shards, "calls", [(held_out["file"][0], 0.0, 1.0, 1.0)], "call", learnt=held_out["audio_hash"][:2]
-    )
+    write_table(own_shards, "calls", [(held_out["file"][0], 0.0, 1.0, 1.0)], "call", learnt=held_out["audio_hash"][:2])
     job = job_of(own_shards, {"targets.call_weights": True})
     assert (job.leaked, len(job.validation)) == (2, held_out.height - 2)
 
@@ -151,10 +134,7 @@ def test_a_recording_that_is_also_a_pseudo_labelled_soundscape_does_not_validate
     assert job.leaked == 1 and file not in shards.index["file"].gather(job.validation)
     batch = next(fastbird.batches(shards, recipe=job.recipe, unlabelled=field))
     scores = fastbird.predict("field", model).scores[model.classes].to_numpy()
-    assert (
-        np.abs(batch.soundscapes.targets.numpy()[:, None] - [*scores, scores.max(0)]).max(2).min(1).max()
-        < 1e-3
-    )
+    assert np.abs(batch.soundscapes.targets.numpy()[:, None] - [*scores, scores.max(0)]).max(2).min(1).max() < 1e-3
 
 
 def test_a_side_table_of_other_recordings_is_refused(focal, own_shards):

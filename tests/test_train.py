@@ -42,9 +42,7 @@ def test_the_run_folder_describes_the_run(run, shards):
     assert run.out_of_fold["file"].to_list() == held_out["file"].to_list()
     assert run.learnt == set(shards.index["audio_hash"]) - set(held_out["audio_hash"])
     board = EventAccumulator(str(run.path / "tensorboard")).Reload()
-    assert [event.value for event in board.Scalars("train/loss")] == pytest.approx(
-        run.metrics["loss"].to_list()
-    )
+    assert [event.value for event in board.Scalars("train/loss")] == pytest.approx(run.metrics["loss"].to_list())
     for truth in (held_out.select("file", label="primary"), run.path / "oof-labels.csv"):
         assert fastbird.evaluate(run.out_of_fold, truth).metrics["roc_auc"] == run.metrics["roc_auc"][-1]
     assert len(ElementTree.parse(run.path / "curves.svg").findall(".//{*}polyline")) == 3
@@ -54,9 +52,7 @@ def test_the_run_folder_describes_the_run(run, shards):
 @pytest.mark.parametrize("stop", ["sigterm", "crash"])
 def test_a_resumed_run_equals_an_unbroken_one(run, shards, stop, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, RuntimeError)):
-        at_step(
-            patch, 8, crash if stop == "crash" else lambda loss: os.kill(os.getpid(), signal.SIGTERM) or loss
-        )
+        at_step(patch, 8, crash if stop == "crash" else lambda loss: os.kill(os.getpid(), signal.SIGTERM) or loss)
         train(shards, epochs=6, out="run")
     steps_done = torch.load("run/checkpoint.pt")["steps_done"]
     assert steps_done == 9 if stop == "sigterm" else 0 < steps_done <= 8
@@ -136,39 +132,22 @@ def test_profile_times_every_stage_without_pyav_or_openvino(shards):
     flags = ["--data", shards.path, *TINY_FLAGS, "--json", "--trace", "trace.json", "--device", "cpu"]
     found = json.loads(python("-c", script, "profile", *flags))
     assert min(found[rate] for rate in ("loader_crops_per_s", "replay_rows_per_s", "train_rows_per_s")) > 0
-    assert set(found["stage_ms"]) == {
-        "concatmix",
-        "sumix",
-        "mel",
-        "mixup",
-        "cutmix",
-        "forward",
-        "backward",
-        "update",
-    }
+    assert set(found["stage_ms"]) == {"concatmix", "sumix", "mel", "mixup", "cutmix", "forward", "backward", "update"}
     assert found["bottleneck"] and found["advice"]
-    assert "backward" in {
-        event.get("name") for event in json.loads(Path("trace.json").read_text())["traceEvents"]
-    }
+    assert "backward" in {event.get("name") for event in json.loads(Path("trace.json").read_text())["traceEvents"]}
     assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize(
     ("loader_rate", "train_rate", "mel_ms", "bottleneck", "setting"),
-    [
-        (120, 60, 1, "loader", "--codec wav"),
-        (9000, 80, 1, "network", "--arch"),
-        (9000, 99, 50, "mel", "frontend.hop"),
-    ],
+    [(120, 60, 1, "loader", "--codec wav"), (9000, 80, 1, "network", "--arch"), (9000, 99, 50, "mel", "frontend.hop")],
 )
 def test_profile_names_the_bottleneck(shards, loader_rate, train_rate, mel_ms, bottleneck, setting):
     from fastbird.training.job import Job, Options
     from fastbird.training.profiling import Profile, diagnose
     from fastbird.training.world import World
 
-    result = Profile(
-        "", "cpu", 2, loader_rate, 100, train_rate, stage_ms={"mel": mel_ms, "forward": 9, "backward": 9}
-    )
+    result = Profile("", "cpu", 2, loader_rate, 100, train_rate, stage_ms={"mel": mel_ms, "forward": 9, "backward": 9})
     found, advice = diagnose(result, Job(shards, Options()), World(torch.device("cpu")))
     assert found == bottleneck and setting in advice
 

@@ -60,9 +60,7 @@ def _options(workers: int, device: torch.device) -> dict[str, Any]:
 
 def from_files(crops: Crops, batch_size: int, workers: int, device: torch.device, collate: Any = None) -> Any:
     sampler = RandomSampler(crops, num_samples=10**9)
-    return iter(
-        DataLoader(crops, batch_size, sampler=sampler, collate_fn=collate, **_options(workers, device))
-    )
+    return iter(DataLoader(crops, batch_size, sampler=sampler, collate_fn=collate, **_options(workers, device)))
 
 
 def notebook(corpus: Corpus, batch_size: int, workers: int, device: torch.device) -> Batches:
@@ -96,9 +94,7 @@ def dali_pipeline(corpus: Corpus, batch_size: int, workers: int, device: torch.d
     from nvidia.dali import Pipeline, fn, math, types
 
     with Pipeline(batch_size, workers, device.index if device.type == "cuda" else None) as pipeline:
-        encoded = fn.readers.webdataset(
-            paths=corpus.tars, ext=["flac"], random_shuffle=True, initial_fill=100
-        )
+        encoded = fn.readers.webdataset(paths=corpus.tars, ext=["flac"], random_shuffle=True, initial_fill=100)
         samples, _ = fn.decoders.audio(encoded, downmix=True)
         anchor = fn.random.uniform(range=(0, 1))
         start = fn.cast(anchor * math.max(samples.shape()[0] - WINDOW, 0), dtype=types.INT32)

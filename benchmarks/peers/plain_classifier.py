@@ -35,7 +35,9 @@ def trained(audio: Path, metadata: Path) -> PlainScorer:
     torch.manual_seed(0)
     rows = pl.read_csv(metadata, infer_schema=False)
     classes = sorted(set(rows["primary_label"]))
-    labels = [[primary, *ast.literal_eval(others)] for primary, others in rows["primary_label", "secondary_labels"].rows()]
+    labels = [
+        [primary, *ast.literal_eval(others)] for primary, others in rows["primary_label", "secondary_labels"].rows()
+    ]
     targets = [np.isin(classes, listed).astype(np.float32) for listed in labels]
     crops = loaders.Crops([audio / name for name in rows["filename"]], targets, loaders.seeking)
     network = timm.create_model(

@@ -22,19 +22,14 @@ def competition_script(arch: str, classes: int, members: int, windows_a_file: in
     with torch.no_grad():
         network(example[:8])  # plausible batch-norm statistics
     graph = openvino.convert_model(network.eval(), example_input=example[:1], input=[example.shape])
-    models = [
-        openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-        for _ in range(members)
-    ]
+    models = [openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}) for _ in range(members)]
 
     @torch.inference_mode()
     def predict(folder: Path) -> int:
         scores = []
         for path in sorted(folder.iterdir()):
             images = mel(torch.from_numpy(soundfile.read(path, dtype="float32")[0]).view(-1, WINDOW)).numpy()
-            scores.append(
-                np.mean([torch.from_numpy(model(images)[0]).sigmoid().numpy() for model in models], 0)
-            )
+            scores.append(np.mean([torch.from_numpy(model(images)[0]).sigmoid().numpy() for model in models], 0))
         return len(np.concatenate(scores))
 
     return predict
@@ -56,10 +51,6 @@ def opensoundscape(arch: str, classes: int, workers: int) -> Predict:
         context = "fork" if workers else None
         paths = [str(path) for path in sorted(folder.iterdir())]
         options = {"activation_layer": "sigmoid", "progress_bar": False, "raise_errors": True}
-        return len(
-            model.predict(
-                paths, batch_size=8, num_workers=workers, multiprocessing_context=context, **options
-            )
-        )
+        return len(model.predict(paths, batch_size=8, num_workers=workers, multiprocessing_context=context, **options))
 
     return predict

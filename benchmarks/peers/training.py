@@ -42,9 +42,7 @@ def mix_images(x: Tensor, y: Tensor, cut: bool) -> tuple[Tensor, Tensor]:
     share = torch.from_numpy(np.random.beta(1.5, 1.5, (len(x), 1))).float().to(x.device, non_blocking=True)
     x, y = x[order].lerp(x, share[..., None, None]), y[order].lerp(y, share)
     if cut:
-        (top, bottom, left, right), kept = timm.data.mixup.cutmix_bbox_and_lam(
-            x.shape, np.random.beta(1.5, 1.5)
-        )
+        (top, bottom, left, right), kept = timm.data.mixup.cutmix_bbox_and_lam(x.shape, np.random.beta(1.5, 1.5))
         order = torch.randperm(len(x), device=x.device)
         x[..., top:bottom, left:right] = x[order, :, top:bottom, left:right]
         y = y[order].lerp(y, float(kept))
@@ -78,9 +76,7 @@ def plain_step(
     else:
         batches = loaders.tuned(corpus, batch_size, workers, device)
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    network = timm.create_model(
-        arch, in_chans=1, num_classes=corpus.classes, drop_rate=0.3, drop_path_rate=0.2
-    )
+    network = timm.create_model(arch, in_chans=1, num_classes=corpus.classes, drop_rate=0.3, drop_path_rate=0.2)
     network, mel = network.to(device, memory_format=layout), LogMel().to(device)
     average = timm.utils.ModelEmaV3(network, decay=0.999)
     optimizer = torch.optim.AdamW(timm.optim.param_groups_weight_decay(network, 1e-2), 1e-3, fused=True)

@@ -11,9 +11,7 @@ from fastbird.recipe.transforms import ClipSpec, FrameMaskSpec, ShiftSpec, TimeM
 def shift(batch: Batch, spec: ShiftSpec) -> Batch:
     """What leaves at one end comes back at the other."""
     inputs, length = batch.inputs, batch.inputs.shape[1]
-    offsets = (uniform(inputs, -spec.share, spec.share) * length * chosen(inputs, spec.rows)).long()[
-        :, 0
-    ] % length
+    offsets = (uniform(inputs, -spec.share, spec.share) * length * chosen(inputs, spec.rows)).long()[:, 0] % length
     rotations = torch.cat([inputs, inputs], dim=1).unfold(1, length, 1)  # a view, [B, length + 1, length]
     return batch._replace(inputs=rotations[torch.arange(len(inputs), device=inputs.device), offsets])
 
@@ -21,9 +19,7 @@ def shift(batch: Batch, spec: ShiftSpec) -> Batch:
 def clip(batch: Batch, spec: ClipSpec) -> Batch:
     inputs = batch.inputs
     peaks = torch.maximum(inputs.amax(dim=1, keepdim=True), -inputs.amin(dim=1, keepdim=True))
-    limits = peaks * torch.where(
-        chosen(inputs, spec.rows), uniform(inputs, spec.min_level, spec.max_level), 1
-    )
+    limits = peaks * torch.where(chosen(inputs, spec.rows), uniform(inputs, spec.min_level, spec.max_level), 1)
     return batch._replace(inputs=inputs.clamp(-limits, limits))
 
 
@@ -38,9 +34,7 @@ def frame_mask(batch: Batch, spec: FrameMaskSpec) -> Batch:
 
 def _masked(batch: Batch, times: Tensor, rows: float) -> Batch:
     times = times & chosen(batch.targets, rows)  # [B, times]
-    return batch._replace(
-        inputs=batch.inputs.masked_fill(times[:, None] if batch.inputs.ndim == 3 else times, 0)
-    )
+    return batch._replace(inputs=batch.inputs.masked_fill(times[:, None] if batch.inputs.ndim == 3 else times, 0))
 
 
 def time_stretch(batch: Batch, spec: TimeStretchSpec) -> Batch:

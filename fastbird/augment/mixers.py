@@ -45,9 +45,7 @@ def cutmix(batch: Batch, spec: CutmixSpec) -> Batch:
     """One box a batch comes from the partners. Targets mix by the part of it that lies inside."""
     partner = partners(batch)
     side = beta(spec.alpha, (), partner.device).sqrt()
-    box = _stripe(batch.inputs.shape[1], side)[:, None] & _stripe(
-        batch.inputs.shape[2], side
-    )  # [mels, frames]
+    box = _stripe(batch.inputs.shape[1], side)[:, None] & _stripe(batch.inputs.shape[2], side)  # [mels, frames]
     area = box.float().mean()
     return mixed(batch, torch.where(box, batch.inputs[partner], batch.inputs), partner, 1 - area, area)
 
@@ -65,9 +63,7 @@ def trimix(batch: Batch, spec: TrimixSpec) -> Batch:
     result = batch._replace(inputs=own * batch.inputs)
     for partner in (first, first[first]):
         joins = chosen(own, spec.each)[:, 0] & (partner != rows)
-        result.inputs.addcmul_(
-            batch.inputs[partner], uniform(own, spec.min_gain, spec.max_gain) * joins[:, None]
-        )
+        result.inputs.addcmul_(batch.inputs[partner], uniform(own, spec.min_gain, spec.max_gain) * joins[:, None])
         result = with_labels_of(result, joins, 1.0, batch.targets[partner], batch.weights[partner])
     return result
 
@@ -78,9 +74,7 @@ def soundscape_mix(batch: Batch, spec: SoundscapeMixSpec) -> Batch:
     other, joins = batch.soundscapes, chosen(batch.inputs, spec.rows) & batch.mixable[:, None]
     heard = other.inputs.repeat(1, batch.inputs.shape[1] // other.inputs.shape[1])
     inputs = torch.addcmul(batch.inputs, heard, joins * level_ratio(batch.inputs, heard))
-    return with_labels_of(
-        batch._replace(inputs=inputs), joins[:, 0], 1.0, other.targets**spec.power, other.weights
-    )
+    return with_labels_of(batch._replace(inputs=inputs), joins[:, 0], 1.0, other.targets**spec.power, other.weights)
 
 
 def level_ratio(signal: Tensor, other: Tensor) -> Tensor:

@@ -30,9 +30,7 @@ def mixed(batch: Batch, inputs: Tensor, partner: Tensor, own: Tensor | float, ot
     return with_labels_of(batch._replace(inputs=inputs), batch.mixable, own, theirs, batch.weights[partner])
 
 
-def with_labels_of(
-    batch: Batch, rows: Tensor, own: Tensor | float, theirs: Tensor, their_weights: Tensor
-) -> Batch:
+def with_labels_of(batch: Batch, rows: Tensor, own: Tensor | float, theirs: Tensor, their_weights: Tensor) -> Batch:
     """In the chosen `rows`, targets become the share `own` of themselves plus `theirs`, capped at 1.
 
     A class's weight is the target-weighted mean over the sources that have it. Where neither has it, it is

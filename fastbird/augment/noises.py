@@ -63,9 +63,4 @@ def _background(batch: Batch) -> Tensor:
     return batch.noise
 
 
-_SOURCES = {
-    "gaussian-noise": _white,
-    "pink-noise": _pink,
-    "band-noise": _band,
-    "background-noise": _background,
-}
+_SOURCES = {"gaussian-noise": _white, "pink-noise": _pink, "band-noise": _band, "background-noise": _background}

@@ -29,9 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except FastbirdError as error:
         return _fail(str(error))
     except OSError as error:
-        return _fail(
-            f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
-        )
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except MemoryError:
         return _fail("Out of memory. Use a smaller input, or a smaller --micro-batch.")
     except KeyboardInterrupt:

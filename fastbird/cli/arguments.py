@@ -40,25 +40,13 @@ def _shard(add: Any) -> None:
     add("--src", required=True, metavar="DIR", help="the recordings")
     add("--out", metavar="DIR", help="default: shards/<name of --src>")
     add("--metadata", metavar="CSV", help="labels; default: BirdCLEF's table beside --src, else folder names")
-    add(
-        "--labels",
-        metavar="FILE_OR_DIR",
-        help="timed labels: Raven, Audacity or BirdCLEF's soundscape tables",
-    )
+    add("--labels", metavar="FILE_OR_DIR", help="timed labels: Raven, Audacity or BirdCLEF's soundscape tables")
     _timed_label_options(add)
     add("--unlabelled", action="store_true", help="the recordings have no labels: noise, or soundscapes")
     add("--taxonomy", metavar="CSV", help="names, families and orders; default: eBird's table beside --src")
     add("--group-by", metavar="COLUMN|folder", help="what a fold never splits; default: the recordist")
-    add(
-        "--classes",
-        metavar="CSV",
-        help="the classes in order; default: taxonomy.csv or sample_submission.csv",
-    )
-    add(
-        "--codec",
-        choices=["flac", "wav"],
-        help="wav is about twice the size and needs no decoding; default: flac",
-    )
+    add("--classes", metavar="CSV", help="the classes in order; default: taxonomy.csv or sample_submission.csv")
+    add("--codec", choices=["flac", "wav"], help="wav is about twice the size and needs no decoding; default: flac")
     add("--sample-rate", type=int, metavar="HZ", help="default: 32000")
     add("--workers", type=int, metavar="N", help="processes; default: one for each core")
     add("--strict", action="store_true", help="stop at a file that cannot be used whole")
@@ -104,11 +92,7 @@ def _training_options(add: Any) -> None:
     add("--loader", help="auto, triton, cpu or dali; default: triton on CUDA, else cpu")
     add("--threads", type=int, metavar="N", help="that read and decode")
     add("--micro-batch", type=int, metavar="N", help="default: the most rows that fit in memory")
-    add(
-        "--compile",
-        action=argparse.BooleanOptionalAction,
-        help="torch.compile; default: for long runs on CUDA",
-    )
+    add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile; default: for long runs on CUDA")
 
 
 def _train(add: Any) -> None:
@@ -193,11 +177,7 @@ def _annotate(add: Any) -> None:
     add("shards", metavar="SHARDS")
     add("--model", metavar="DIR", help="a run, or an exported model")
     add("--from", dest="source", metavar="FILE_OR_DIR", help="scores, BirdNET's results, or embeddings")
-    add(
-        "--table",
-        choices=["scores", "calls", "frames", "embeddings"],
-        help="default: calls from nocall, else scores",
-    )
+    add("--table", choices=["scores", "calls", "frames", "embeddings"], help="default: calls from nocall, else scores")
     add("--hop", type=float, metavar="SECONDS", help="default: the length of a row")
     add("--device", help="for a run: auto, cpu, cuda or cuda:N; default: auto")
 

@@ -49,10 +49,7 @@ def export(
     `blend` is for submissions. `overrides` change the post-processing. With `kaggle`, the folder also gets all
     that an offline notebook needs.
     """
-    members, folder = (
-        [Run.find(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)],
-        Path(out),
-    )
+    members, folder = ([Run.find(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)], Path(out))
     if blend not in get_args(Blend):
         raise FastbirdError(f"--blend must be mean or rank, not {blend!r}.")
     _require_compatible(members)
@@ -80,9 +77,9 @@ def export(
                 checks |= figures
             if kaggle:
                 write_bundle(model)
-            model.manifest.model_copy(
-                update={"checks": checks | {"windows_a_minute": _speed(model, windows)}}
-            ).write(folder)
+            model.manifest.model_copy(update={"checks": checks | {"windows_a_minute": _speed(model, windows)}}).write(
+                folder
+            )
         elif finished.request != request:
             raise FastbirdError(
                 f"{folder} holds a model of another run or other options. Delete it, or choose another --out."
@@ -99,9 +96,7 @@ def _require_compatible(runs: Sequence[Run]) -> None:
         if odd := sorted(set(run.classes) ^ set(runs[0].classes)):
             raise FastbirdError(f"{run.path} and {runs[0].path} differ in the classes {some(odd)}.")
         if len({min(each.recipe.plan.seconds, ROW_SECONDS) for each in (run, runs[0])}) > 1:
-            raise FastbirdError(
-                f"{run.path} and {runs[0].path} score rows of different lengths. Match plan.seconds."
-            )
+            raise FastbirdError(f"{run.path} and {runs[0].path} score rows of different lengths. Match plan.seconds.")
 
 
 def _recipes(runs: Sequence[Run], overrides: Mapping[str, Any]) -> list[Recipe]:
@@ -125,12 +120,7 @@ def _recipes(runs: Sequence[Run], overrides: Mapping[str, Any]) -> list[Recipe]:
 
 
 def _float_model(
-    runs: Sequence[Run],
-    recipes: Sequence[Recipe],
-    shares: Sequence[float],
-    folder: Path,
-    blend: Blend,
-    request: str,
+    runs: Sequence[Run], recipes: Sequence[Recipe], shares: Sequence[float], folder: Path, blend: Blend, request: str
 ) -> Model:
     """Its files are written, but not yet its manifest."""
     members, spectrograms = [], dict[tuple, Spectrogram]()
@@ -138,10 +128,7 @@ def _float_model(
         log.info("Converting %s", run.path)
         scorer = run.scorer()
         # What follows the mel power is in the graph, and may differ.
-        mel = (
-            recipe.window_samples,
-            *recipe.frontend.model_dump(exclude={"top_db", "remove_floor", "size"}).values(),
-        )
+        mel = (recipe.window_samples, *recipe.frontend.model_dump(exclude={"top_db", "remove_floor", "size"}).values())
         if mel not in spectrograms:
             spectrograms[mel] = save_spectrogram(scorer, folder / f"spectrogram-{len(spectrograms)}.npz")
         graph, weights = save_graph(convert(scorer, runs[0].classes), folder / f"member-{number}")
@@ -180,9 +167,7 @@ def _require_parity(model: Model, runs: Sequence[Run], windows: np.ndarray) -> f
         scorer.shifts = member.shifts
         trained = scorer.score(np.stack([model.heard(window, member.spectrogram) for window in windows]))
         difference = float(
-            np.abs(
-                exported[:, number] - trained[:, [run.classes.index(name) for name in model.classes]]
-            ).max()
+            np.abs(exported[:, number] - trained[:, [run.classes.index(name) for name in model.classes]]).max()
         )
         if not difference <= TOLERANCE:
             raise FastbirdError(

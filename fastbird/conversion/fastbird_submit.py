@@ -1,4 +1,4 @@
-"""Runs in a Kaggle notebook, from the folder that `export --kaggle` wrote. It starts with the standard library alone."""
+"""Runs in a Kaggle notebook, from the folder that `export --kaggle` wrote. It needs only the standard library."""
 
 import os
 import shutil
@@ -23,17 +23,7 @@ def submit(inputs: str, minutes: float, out: str = "submission.csv") -> None:
         libraries, result = Path(work, "libraries"), Path(work, "submission.csv")
         # Beside the notebook's own packages, and in a process of its own, so that neither disturbs the other.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(BUNDLE / "code"), str(libraries)])}
-        install = [
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-index",
-            "--no-deps",
-            "--no-compile",
-            "--target",
-            libraries,
-        ]
+        install = ["-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-compile", "--target", libraries]
         predict = [
             "-m",
             "fastbird",
@@ -78,9 +68,7 @@ def _competition_folder(inputs: Path) -> Path:
             if any(path.is_dir() for path in folder.glob("test*")):
                 return folder
     if not found:
-        raise FileNotFoundError(
-            f"There is no {_SAMPLE} under {inputs}. Add the competition's data to the notebook."
-        )
+        raise FileNotFoundError(f"There is no {_SAMPLE} under {inputs}. Add the competition's data to the notebook.")
     return found[0]
 
 

@@ -35,9 +35,7 @@ def to_int8(model: Model, data: ShardSet) -> tuple[Model, dict[str, float]]:
         raise FastbirdError(f"The INT8 gate needs labels, and {data.path} has none. Give other --data.")
     split = split_recordings(data, model.learnt)
     if split.gate_was_learnt:
-        log.warning(
-            "The model trained on the recordings that gate INT8. For a stricter gate, give held-out --data."
-        )
+        log.warning("The model trained on the recordings that gate INT8. For a stricter gate, give held-out --data.")
     gate = sample_of(data, model, int(np.clip(24 * len(model.classes), 512, 4096)), split.gate)
     float_scores = model.score(gate.windows)
     windows = sample_of(data, model, _CALIBRATION_WINDOWS + _TUNING_WINDOWS, split.calibration).windows
@@ -55,10 +53,7 @@ def to_int8(model: Model, data: ShardSet) -> tuple[Model, dict[str, float]]:
         members.append(member.model_copy(update={"graph": xml, "weights": weights}))
     result = Model(model.path, model.manifest.model_copy(update={"members": members, "precision": "int8"}))
     figures = require_close(gate, float_scores, result.score(gate.windows))
-    return result, figures | {
-        "gate_windows": len(gate.windows),
-        "gate_was_learnt": float(split.gate_was_learnt),
-    }
+    return result, figures | {"gate_windows": len(gate.windows), "gate_was_learnt": float(split.gate_was_learnt)}
 
 
 def split_recordings(data: ShardSet, learnt: frozenset[str]) -> Split:

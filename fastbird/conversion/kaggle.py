@@ -44,12 +44,7 @@ def write_bundle(model: Model) -> None:
     shutil.copyfile(Path(__file__).with_name("fastbird_submit.py"), folder / "fastbird_submit.py")
 
     windows, reference = _reference_windows(model), io.BytesIO()
-    np.savez(
-        reference,
-        windows=windows,
-        scores=model.score(windows),
-        tolerance=_TOLERANCES[model.manifest.precision],
-    )
+    np.savez(reference, windows=windows, scores=model.score(windows), tolerance=_TOLERANCES[model.manifest.precision])
     write_bytes(folder / "reference.npz", reference.getvalue())
     cell: dict[str, object] = {
         "cell_type": "code",
@@ -72,9 +67,7 @@ def download_wheels(folder: Path) -> None:
     command = [sys.executable, "-m", "pip", "download", "--quiet", f"--dest={folder}", *target, *pinned]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        errors = [
-            line for line in done.stderr.splitlines() if line.startswith("ERROR")
-        ] or done.stderr.splitlines()
+        errors = [line for line in done.stderr.splitlines() if line.startswith("ERROR")] or done.stderr.splitlines()
         raise FastbirdError(f"--kaggle needs pip and a package index, to download wheels. {errors[-1]}")
 
 

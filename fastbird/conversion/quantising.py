@@ -42,9 +42,7 @@ def quantise_within(
     return quantised
 
 
-def quantise(
-    graph: "openvino.Model", calibration: np.ndarray, in_float: Collection[str] = ()
-) -> "openvino.Model":
+def quantise(graph: "openvino.Model", calibration: np.ndarray, in_float: Collection[str] = ()) -> "openvino.Model":
     """The front end, the first convolution and the head always stay in float."""
     nodes = [node for node in graph.get_ordered_ops() if node.get_type_name() != "Constant"]
     layers = [node for node in nodes if node.get_type_name() in _CONVOLUTIONS]

@@ -35,9 +35,7 @@ def shares_of(runs: Sequence[Run], weights: Weights) -> list[float]:
 def _fitted(runs: Sequence[Run]) -> list[float]:
     """Runs of one recipe, whatever their folds and seeds, pool their scores and split one share."""
     if empty := [run for run in runs if run.out_of_fold.is_empty()]:
-        raise FastbirdError(
-            f"--weights fit needs out-of-fold scores, and {empty[0].path} has none. Give numbers."
-        )
+        raise FastbirdError(f"--weights fit needs out-of-fold scores, and {empty[0].path} has none. Give numbers.")
     classes, recipes = runs[0].classes, [run.recipe for run in runs]
     kinds = list(dict.fromkeys(recipes))
     keys = ["file", "start"]  # an opening is as long as its recipe's window
@@ -51,19 +49,12 @@ def _fitted(runs: Sequence[Run]) -> list[float]:
     for scores in pooled[1:]:
         common = common.join(scores, keys, "semi", maintain_order="left")
     if common.is_empty():
-        raise FastbirdError(
-            "--weights fit needs recordings that every recipe held out. Train them on the same folds."
-        )
+        raise FastbirdError("--weights fit needs recordings that every recipe held out. Train them on the same folds.")
     stacked = np.stack(
-        [
-            common.select(keys).join(scores, keys, maintain_order="left")[classes].to_numpy()
-            for scores in pooled
-        ]
+        [common.select(keys).join(scores, keys, maintain_order="left")[classes].to_numpy() for scores in pooled]
     )
     names = Names(dict.fromkeys(classes, Taxon()))
-    labels = [
-        read_timed(inside(run.path, OUT_OF_FOLD_LABELS), names) for run in runs if run.recipe == kinds[0]
-    ]
+    labels = [read_timed(inside(run.path, OUT_OF_FOLD_LABELS), names) for run in runs if run.recipe == kinds[0]]
     spans = pl.concat(part.spans for part in labels).join(common, "file", "semi")
     merged = labels[0]._replace(spans=spans, files=spans["file"].unique().to_list())
     truth = by_window(common.hstack(pl.DataFrame(stacked[0], classes, orient="row")), merged, "absent").truth
@@ -74,9 +65,7 @@ def _fitted(runs: Sequence[Run]) -> list[float]:
 
 def best_blend(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """[members, rows, C] to the [members] shares whose blend has the least cross-entropy."""
-    given_to_truth = (
-        np.where(truth, scores, 1 - scores.astype(np.float64)).reshape(len(scores), -1).clip(1e-7)
-    )
+    given_to_truth = np.where(truth, scores, 1 - scores.astype(np.float64)).reshape(len(scores), -1).clip(1e-7)
     found = scipy.optimize.minimize(
         lambda logits: -np.log(softmax(logits) @ given_to_truth).sum() / len(truth), np.zeros(len(scores))
     )

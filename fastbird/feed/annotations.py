@@ -29,12 +29,8 @@ def intervals_of(pool: Pool, parts: Mapping[int, tuple[pl.DataFrame, np.ndarray]
         (pool.placed(number, rows.select("file", "start", "end").with_row_index("row")), values)
         for number, (rows, values) in parts.items()
     ]
-    starts, ends = (
-        np.concatenate([rows[name].to_numpy() for rows, _ in placed]) for name in ("start", "end")
-    )
-    return Intervals(
-        starts, ends, np.concatenate([values[rows["row"].to_numpy()] for rows, values in placed])
-    )
+    starts, ends = (np.concatenate([rows[name].to_numpy() for rows, _ in placed]) for name in ("start", "end"))
+    return Intervals(starts, ends, np.concatenate([values[rows["row"].to_numpy()] for rows, values in placed]))
 
 
 def load_annotations(

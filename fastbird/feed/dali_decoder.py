@@ -34,9 +34,7 @@ class DaliDecoder:
             (samples,) = self._pipeline.run(files=files, skips=runs.skip[:, None].astype(np.int32))
         except RuntimeError:
             self._pipeline = None
-            decode_flac(
-                self._reader, torch.device("cpu"), crops
-            )  # names the recording, if damage is the cause
+            decode_flac(self._reader, torch.device("cpu"), crops)  # names the recording, if damage is the cause
             raise
         return torch.from_dlpack(samples.as_tensor())
 
@@ -51,9 +49,7 @@ class DaliDecoder:
             pcm, _ = fn.decoders.audio(files, dtype=types.INT16, downmix=True)
             pcm = pcm.gpu() if on_gpu else pcm
             pipeline.set_outputs(
-                fn.slice(
-                    pcm, start=skips, shape=[window], axes=[0], out_of_bounds_policy="pad", dtype=types.FLOAT
-                )
+                fn.slice(pcm, start=skips, shape=[window], axes=[0], out_of_bounds_policy="pad", dtype=types.FLOAT)
             )
         pipeline.build()
         return pipeline

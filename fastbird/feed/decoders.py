@@ -30,8 +30,7 @@ def read_wav(reader: CropReader, device: torch.device, crops: Crops) -> Tensor:
     pcm = staging((len(crops.start), crops.window), torch.int16, device)
     rows, offsets = pcm.numpy(), reader.pcm_offsets(crops)
     reader.for_each_row(
-        len(rows),
-        lambda row: reader.read_into(rows[row, : crops.length[row]], crops.recording[row], offsets[row]),
+        len(rows), lambda row: reader.read_into(rows[row, : crops.length[row]], crops.recording[row], offsets[row])
     )
     return pcm.to(device, non_blocking=True)
 

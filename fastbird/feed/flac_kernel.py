@@ -210,9 +210,7 @@ def decode_frames(
         binary = _peek(words, tl.where(is_raw, raw_bit + raw_stride * at, bit), end)
         bit += tl.where(is_residual, width, 0)
         folded = quotient << width | _unsigned(binary, width)
-        value = tl.where(
-            is_rice, (folded >> 1) ^ -(folded & 1), _signed(binary, tl.where(is_raw, depth, width))
-        )
+        value = tl.where(is_rice, (folded >> 1) ^ -(folded & 1), _signed(binary, tl.where(is_raw, depth, width)))
 
         prediction = (c0 * s0 + c1 * s1 + c2 * s2 + c3 * s3 + c4 * s4 + c5 * s5 + c6 * s6 + c7 * s7) >> shift
         sample = tl.where(is_raw, value, value + prediction.to(tl.int32))

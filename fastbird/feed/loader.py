@@ -63,9 +63,7 @@ class Feed:
     def load(self, crops: Crops) -> Batch:
         """One batch, on the current thread and stream."""
         waveforms, labels = self._waveforms(crops), self._targets(crops)
-        fields = {
-            name: upload(array, self.device) for name, array in labels._asdict().items() if array is not None
-        }
+        fields = {name: upload(array, self.device) for name, array in labels._asdict().items() if array is not None}
         every, noise_from = Batch(waveforms, **fields), len(waveforms) - crops.noise  # type: ignore[arg-type]
         own = noise_from - crops.soundscapes
         return every.map(lambda rows: rows[:own])._replace(

@@ -53,9 +53,7 @@ def aligned(pool: Pool, window: int, windows: Intervals | None) -> Placement:
 class Draws:
     """An endless list of crops: one of each stretch in a new order, epoch after epoch."""
 
-    def __init__(
-        self, stretches: Stretches, seed: int, stream: int = 0, placement: Placement = anywhere
-    ) -> None:
+    def __init__(self, stretches: Stretches, seed: int, stream: int = 0, placement: Placement = anywhere) -> None:
         self._stretches, self._seed, self._stream, self._placement = stretches, seed, stream, placement
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 

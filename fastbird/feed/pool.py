@@ -23,8 +23,7 @@ class Pool:
         self.tars = [tar for data in sets for tar in data.tars]
         first_tars = np.cumsum([0, *(len(data.tars) for data in sets)])
         self.index = pl.concat(
-            data.index.with_columns(pl.col("shard") + int(tar))
-            for data, tar in zip(sets, first_tars, strict=False)
+            data.index.with_columns(pl.col("shard") + int(tar)) for data, tar in zip(sets, first_tars, strict=False)
         )
         self.set_of = np.repeat(np.arange(len(sets)), [len(data) for data in sets])  # [recordings]
         self.samples = self.index["samples"].to_numpy()
@@ -56,9 +55,7 @@ class Pool:
         places = {"file": self.index["file"].gather(rows), "recording": rows}
         table = table.join(pl.DataFrame(places), "file", maintain_order="left")
         recordings = table["recording"].to_numpy()
-        start, end = (
-            np.rint(table[name].to_numpy() * self.sample_rate).astype(np.int64) for name in ("start", "end")
-        )
+        start, end = (np.rint(table[name].to_numpy() * self.sample_rate).astype(np.int64) for name in ("start", "end"))
         start = start.clip(0, self.samples[recordings] - 1)
         end = end.clip(start + 1, self.samples[recordings])  # a point lasts one sample
         return table.with_columns(start=self.origins[recordings] + start, end=self.origins[recordings] + end)

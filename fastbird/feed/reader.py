@@ -25,9 +25,7 @@ class FrameRuns(NamedTuple):
 class CropReader:
     def __init__(self, data: Pool, threads: int) -> None:
         self.data, self.threads = data, threads
-        self.samples, self._tar, self._offset = (
-            data.index[name].to_numpy() for name in ("samples", "shard", "offset")
-        )
+        self.samples, self._tar, self._offset = (data.index[name].to_numpy() for name in ("samples", "shard", "offset"))
         self._verified: set[tuple[int, int]] = set()
         self._files = [tar.open("rb", buffering=0) for tar in data.tars]
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="fastbird-read")
@@ -43,9 +41,7 @@ class CropReader:
     def verify_once(self, recordings: np.ndarray) -> None:
         """WAV has no checksums of its own, so each recording is checked whole when it is first met."""
         places = zip(self._tar[recordings].tolist(), self._offset[recordings].tolist(), strict=True)
-        new = {
-            place: row for place, row in zip(places, recordings, strict=True) if place not in self._verified
-        }
+        new = {place: row for place, row in zip(places, recordings, strict=True) if place not in self._verified}
         if new:
             located = [self.data.locate(recording) for recording in new.values()]
             self.for_each_row(len(new), lambda at: deque(located[at][0].member(located[at][1]), maxlen=0))

@@ -23,9 +23,7 @@ def joined(parts: Iterable[Stretches]) -> Stretches:
     return Stretches(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def whole(
-    recordings: np.ndarray, samples: np.ndarray, window: int, parts: np.ndarray | None = None
-) -> Stretches:
+def whole(recordings: np.ndarray, samples: np.ndarray, window: int, parts: np.ndarray | None = None) -> Stretches:
     """Each recording, or its equal `parts`. `samples` covers the whole pool."""
     parts = np.ones_like(recordings) if parts is None else parts
     place, part = repeated(parts)
@@ -36,9 +34,7 @@ def whole(
 def by_length(pool: Pool, number: int, window: int) -> Stretches:
     """A set's recordings, each drawn as often as it is long."""
     recordings = pool.recordings(number)
-    return whole(
-        recordings, pool.samples, window, -(-pool.samples[recordings] // (_BACKGROUND_WINDOWS * window))
-    )
+    return whole(recordings, pool.samples, window, -(-pool.samples[recordings] // (_BACKGROUND_WINDOWS * window)))
 
 
 def labelled(pool: Pool, number: int, window: int) -> Stretches:

@@ -44,9 +44,7 @@ class Targets:
         index, sets = pool.index, pool.sets
         self._primary = class_numbers(index["primary"], classes)
         self._secondary, self._absent = (_padded(index[name], classes) for name in ("secondary", "absent"))
-        self._has_label = (
-            index["primary"].is_not_null().to_numpy() | (index["secondary"].list.len() > 0).to_numpy()
-        )
+        self._has_label = index["primary"].is_not_null().to_numpy() | (index["secondary"].list.len() > 0).to_numpy()
         self._is_single = (index["secondary"].list.len() == 0).to_numpy()
         self._only_absent = ~self._has_label & (index["absent"].list.len() > 0).to_numpy()
 
@@ -54,12 +52,8 @@ class Targets:
         self._is_timed = np.array([data.spans is not None for data in sets])
         # A set says nothing about a class that it does not list.
         self._checked = np.array([np.isin([*classes, ""], data.classes) for data in sets])
-        self._set_weights = np.array(
-            [spec.extra_weight if role == "extra" else 1 for role in roles], np.float32
-        )
-        self._class_weights = np.where(np.isin(classes, spec.scored), spec.scored_weight, 1).astype(
-            np.float32
-        )
+        self._set_weights = np.array([spec.extra_weight if role == "extra" else 1 for role in roles], np.float32)
+        self._class_weights = np.where(np.isin(classes, spec.scored), spec.scored_weight, 1).astype(np.float32)
         spans = {
             number: (data.spans, class_numbers(data.spans["label"], classes))
             for number, data in enumerate(sets)
@@ -95,9 +89,7 @@ class Targets:
             nearest = notes.embeddings.nearest(starts, ends)
             embedding = notes.embeddings.values[nearest] * (nearest >= 0)[:, None]
         domain = np.where(labelled, LABELLED, UNLABELLED)
-        return Labels(
-            np.ascontiguousarray(targets), np.ascontiguousarray(weights), domain, mixable, embedding
-        )
+        return Labels(np.ascontiguousarray(targets), np.ascontiguousarray(weights), domain, mixable, embedding)
 
     def _from_labels(
         self, recordings: np.ndarray, starts: np.ndarray, ends: np.ndarray
@@ -132,9 +124,7 @@ def _marked(numbers: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return marks
 
 
-def _overlapped(
-    labels: Intervals, starts: np.ndarray, ends: np.ndarray, shape: tuple[int, int]
-) -> np.ndarray:
+def _overlapped(labels: Intervals, starts: np.ndarray, ends: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     marks, found = np.zeros(shape, bool), labels.overlaps(starts, ends)
     marks[found.crop, labels.values[found.interval]] = True
     return marks
@@ -143,18 +133,14 @@ def _overlapped(
 def _mean(windows: Intervals, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Of the windows' values over each crop; 1 where there is none."""
     crop, interval, shared = windows.overlaps(starts, ends)
-    total, length = (
-        np.bincount(crop, part, len(starts)) for part in (shared * windows.values[interval], shared)
-    )
+    total, length = (np.bincount(crop, part, len(starts)) for part in (shared * windows.values[interval], shared))
     return np.divide(total, length, out=np.ones(len(starts)), where=length > 0)
 
 
 def _greatest(windows: Intervals, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """[B, C] over the windows that a crop shares at least half with; NaN where there is none."""
     crop, interval, shared = windows.overlaps(starts, ends)
-    enough = 2 * shared >= np.minimum(
-        windows.ends[interval] - windows.starts[interval], (ends - starts)[crop]
-    )
+    enough = 2 * shared >= np.minimum(windows.ends[interval] - windows.starts[interval], (ends - starts)[crop])
     found = np.full((len(starts), windows.values.shape[1]), np.nan, np.float32)
     np.fmax.at(found, crop[enough], windows.values[interval[enough]].astype(np.float32))
     return found

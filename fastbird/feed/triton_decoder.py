@@ -37,9 +37,7 @@ class TritonDecoder:
         flat = content.numpy()
         reader.for_each_row(
             len(ends),
-            lambda row: reader.read_into(
-                flat[begins[row] : ends[row]], crops.recording[row], runs.offset[row]
-            ),
+            lambda row: reader.read_into(flat[begins[row] : ends[row]], crops.recording[row], runs.offset[row]),
         )
         pcm = torch.empty((len(ends), crops.window), dtype=torch.int16, device=device)
         bounds = upload(runs.bounds + begins[:, None], device)

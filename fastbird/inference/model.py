@@ -96,9 +96,7 @@ class Model(Scorer):
         by_member = np.full((len(windows), len(self.shares), len(self.classes)), np.nan, np.float32)
         scores, embeddings = zip(*self._threads.map(partial(self._score_one, used), windows), strict=True)
         by_member[:, used] = scores
-        blend = (
-            np.average(by_member[:, used], axis=1, weights=self.shares[used]).clip(0, 1).astype(np.float32)
-        )
+        blend = np.average(by_member[:, used], axis=1, weights=self.shares[used]).clip(0, 1).astype(np.float32)
         return {"probabilities": blend, "members": by_member, "embeddings": np.stack(embeddings)}
 
     def summary(self) -> dict[str, Any]:
@@ -137,8 +135,7 @@ class Model(Scorer):
 
         members = self.manifest.members
         return [
-            compile_graph(read_graph(m.graph.read(self.path), m.weights.read(self.path)), host.cores())
-            for m in members
+            compile_graph(read_graph(m.graph.read(self.path), m.weights.read(self.path)), host.cores()) for m in members
         ]
 
     @cached_property

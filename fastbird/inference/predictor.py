@@ -76,13 +76,8 @@ class Predictor:
 
     def _finished(self, outcome: Outcome, samples: list[tuple[int, int]], parts: list[Outputs]) -> Scored:
         times = np.array(samples, np.float64).reshape(-1, 2) / self.scorer.sample_rate
-        outputs = {
-            name: np.concatenate([part[name] for part in parts]) for name in (self._keep if parts else ())
-        }
-        if (
-            "probabilities" in outputs
-            and (broken := ~np.isfinite(outputs["probabilities"]).all(axis=1)).any()
-        ):
+        outputs = {name: np.concatenate([part[name] for part in parts]) for name in (self._keep if parts else ())}
+        if "probabilities" in outputs and (broken := ~np.isfinite(outputs["probabilities"]).all(axis=1)).any():
             raise FastbirdError(
                 f"The model's score for {outcome.file} at {times[broken.argmax(), 0]:g} s is not a number."
             )
@@ -115,6 +110,4 @@ class Predictor:
             problem = getattr(audio, "damage", None)
         except UnreadableAudioError as error:
             problem = str(error)
-        yield Outcome(
-            name, "analysed" if not problem else "partial" if scored else "skipped", scored / rate, problem
-        )
+        yield Outcome(name, "analysed" if not problem else "partial" if scored else "skipped", scored / rate, problem)

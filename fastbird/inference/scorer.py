@@ -34,7 +34,5 @@ class Scorer(ABC):
     def score(self, windows: np.ndarray) -> np.ndarray:
         """[B, window_samples] at `sample_rate` to probabilities [B, classes], before any post-processing."""
         if windows.ndim != 2 or windows.shape[1] != self.window_samples or not len(windows):
-            raise FastbirdError(
-                f"Windows must have the shape [B, {self.window_samples}], not {list(windows.shape)}."
-            )
+            raise FastbirdError(f"Windows must have the shape [B, {self.window_samples}], not {list(windows.shape)}.")
         return self.outputs(windows.astype(np.float32, copy=False))["probabilities"]

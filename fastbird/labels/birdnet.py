@@ -37,11 +37,7 @@ def as_scores(detections: pl.DataFrame, seconds: Mapping[str, float], classes: S
     """A row for each of BirdNET's windows in the files of `seconds`, which gives their lengths."""
     starts = detections["start"].unique().to_numpy()
     hop = float(np.gcd.reduce(np.rint(starts * 100).astype(np.int64), initial=0)) / 100
-    hop = (
-        hop
-        if 0 < hop < _WINDOW_SECONDS
-        else float(np.gcd(round(hop * 100), round(_WINDOW_SECONDS * 100))) / 100
-    )
+    hop = hop if 0 < hop < _WINDOW_SECONDS else float(np.gcd(round(hop * 100), round(_WINDOW_SECONDS * 100))) / 100
     if hop < 0.1:
         raise FastbirdError("The results are not on BirdNET's grid of 3 s windows. Do not merge detections.")
     heard_until = dict(detections.group_by("file").agg(pl.col("end").max()).iter_rows())
@@ -51,17 +47,12 @@ def as_scores(detections: pl.DataFrame, seconds: Mapping[str, float], classes: S
         length, first_row[file] = max(length, heard_until.get(file, 0)), len(rows)
         grid = np.arange(0, max(length - _WINDOW_SECONDS + hop - 1e-6, hop), hop).round(2)
         rows += [(file, start, min(start + _WINDOW_SECONDS, length)) for start in grid.tolist()]
-    values, numbers = (
-        np.zeros((len(rows), len(classes)), np.float32),
-        {name: at for at, name in enumerate(classes)},
-    )
+    values, numbers = (np.zeros((len(rows), len(classes)), np.float32), {name: at for at, name in enumerate(classes)})
     ends = dict(zip(first_row, [*list(first_row.values())[1:], len(rows)], strict=True))
     for file, start, end, label, confidence in detections.drop("group").iter_rows():
         if file in first_row and label in numbers:
             # A detection that was merged from several windows stands for each of them.
             first = min(first_row[file] + round(start / hop), ends[file] - 1)
-            cells = values[
-                first : first + 1 + max(0, round((end - start - _WINDOW_SECONDS) / hop)), numbers[label]
-            ]
+            cells = values[first : first + 1 + max(0, round((end - start - _WINDOW_SECONDS) / hop)), numbers[label]]
             np.maximum(cells, confidence, out=cells)
     return scores_frame(rows, values, classes)

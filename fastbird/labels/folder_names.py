@@ -14,9 +14,7 @@ _VERDICTS = {"positive": "", "negative": "-"}
 _REVIEW_CLIP = r"[\d.]+_\d+_(.+)_[\d.]+s_[\d.]+s"
 
 
-def from_folders(
-    files: Iterable[str], root_name: str, names: Names
-) -> tuple[list[dict[str, Any]], dict[str, str]]:
+def from_folders(files: Iterable[str], root_name: str, names: Names) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Rows of file, primary, secondary, absent and source; and why the other files are left out."""
     placed = {file: _species_and_verdict(PurePosixPath(normal(file)).parts[:-1], root_name) for file in files}
     under_review = {species for species, verdict in placed.values() if verdict is not None}

@@ -43,8 +43,7 @@ def taxa_of(table: Table) -> dict[str, Taxon]:
     facts = {field: table.text(*names, required=False) for field, names in columns.items()}
     rows = pl.DataFrame({"label": table.text(*LABEL_COLUMNS)} | facts)
     return {
-        row.pop("label"): Taxon(**row)
-        for row in rows.unique("label", keep="first", maintain_order=True).to_dicts()
+        row.pop("label"): Taxon(**row) for row in rows.unique("label", keep="first", maintain_order=True).to_dicts()
     }
 
 
@@ -69,9 +68,7 @@ class Names:
         self._classes = set(taxonomy)
         meanings: dict[str, set[str]] = {}
         for label, taxon in taxonomy.items():
-            both = (
-                taxon.scientific and taxon.common and f"{taxon.scientific}_{taxon.common}"
-            )  # BirdNET's form
+            both = taxon.scientific and taxon.common and f"{taxon.scientific}_{taxon.common}"  # BirdNET's form
             for name in filter(None, (label, taxon.scientific, taxon.common, both)):
                 meanings.setdefault(name.casefold(), set()).add(label)
         self._meaning = {name: labels.pop() for name, labels in meanings.items() if len(labels) == 1}

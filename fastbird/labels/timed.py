@@ -58,18 +58,12 @@ def read_label_table(path: Path) -> Table:
     text = read_text(path)
     if path.suffix.lower() == ".txt" and (not text.strip() or re.match(_AUDACITY_LINE, text)):
         # Audacity has no header, and puts a label's frequencies on a line that starts with a backslash.
-        lines = [
-            (number, line) for number, line in enumerate(text.split("\n"), 1) if line.lstrip()[:1] != "\\"
-        ]
-        return from_rows(
-            str(path), ["start", "end", "annotation"], [(at, line.split("\t", 2)) for at, line in lines]
-        )
+        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.lstrip()[:1] != "\\"]
+        return from_rows(str(path), ["start", "end", "annotation"], [(at, line.split("\t", 2)) for at, line in lines])
     return read_table(path, KNOWN_COLUMNS, text)
 
 
-def read_timed(
-    path: Path, names: Names, column: str | None = None, group_by: str | None = None
-) -> TimedLabels:
+def read_timed(path: Path, names: Names, column: str | None = None, group_by: str | None = None) -> TimedLabels:
     """One table, or a folder of them. A table that names no file speaks for the audio of its own name."""
     if not path.is_dir():
         return timed_labels(read_label_table(path), names, column, group_by)
@@ -89,9 +83,7 @@ def read_timed(
         log.warning("Ignoring %d files that are no tables with times: %s", len(others), some(others))
     files = list(dict.fromkeys(file for part in parts for file in part.files))
     gaps: Gaps = "unchecked" if any(part.gaps == "unchecked" for part in parts) else "absent"
-    return TimedLabels(
-        str(path), pl.concat(part.spans for part in parts).unique(maintain_order=True), files, gaps
-    )
+    return TimedLabels(str(path), pl.concat(part.spans for part in parts).unique(maintain_order=True), files, gaps)
 
 
 def timed_labels(
@@ -106,8 +98,7 @@ def timed_labels(
     by_row_id = bool(table.find("row_id")) and not table.find(*_STARTS)
     places = _row_id_places(table) if by_row_id else _places(table, own_audio)
     lists_windows = by_row_id or (
-        bool(table.find("primary_label"))
-        and (places["end"] - places["start"] == _BIRDCLEF_WINDOW_SECONDS).all()
+        bool(table.find("primary_label")) and (places["end"] - places["start"] == _BIRDCLEF_WINDOW_SECONDS).all()
     )
     cells = _label_cells(table, column, names)
     confidence = table.numbers(found) if (found := table.find("confidence")) else None
@@ -145,9 +136,7 @@ def _places(table: Table, own_audio: str) -> pl.DataFrame:
         offsets = _seconds(table, offset)
         starts, ends = offsets, (offsets + ends - starts).round(6)
     elif table.find("begin time (s)") and files.n_unique() > 1:
-        raise FastbirdError(
-            f"{table.source} covers several files. In Raven, add the measurement File Offset (s)."
-        )
+        raise FastbirdError(f"{table.source} covers several files. In Raven, add the measurement File Offset (s).")
     return pl.DataFrame({"file": files, "start": starts, "end": ends})
 
 

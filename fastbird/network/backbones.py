@@ -92,9 +92,7 @@ class CustomBackbone(Backbone):
         with torch.no_grad():
             features = self.encoder.eval()(torch.zeros(2, 1, bands, frames))
         if features.ndim != 4:
-            raise FastbirdError(
-                f"An encoder must return [B, width, frequencies, times], not {list(features.shape)}."
-            )
+            raise FastbirdError(f"An encoder must return [B, width, frequencies, times], not {list(features.shape)}.")
         self.width = self.grid_width = features.shape[1]
         self.train()
 
@@ -139,9 +137,7 @@ def _explaining_weights(arch: str, pretrained: bool, weights: Path | None) -> It
         yield
     except Exception as error:  # hubs, HTTP clients and file formats share no base class
         if weights:
-            raise FastbirdError(
-                f"{weights} does not hold weights for {arch} ({type(error).__name__})."
-            ) from error
+            raise FastbirdError(f"{weights} does not hold weights for {arch} ({type(error).__name__}).") from error
         if pretrained:
             raise FastbirdError(
                 f"Cannot get ImageNet weights for {arch} ({type(error).__name__}). Give a local copy with "

@@ -41,12 +41,7 @@ class Frontend(nn.Module):
         super().__init__()
         spec = recipe.frontend
         self.mel = MelSpectrogram(
-            spec.sample_rate,
-            spec.n_fft,
-            hop_length=spec.hop,
-            f_min=spec.f_min,
-            f_max=spec.f_max,
-            n_mels=spec.n_mels,
+            spec.sample_rate, spec.n_fft, hop_length=spec.hop, f_min=spec.f_min, f_max=spec.f_max, n_mels=spec.n_mels
         )
         self.scale = LogScale(recipe)
 

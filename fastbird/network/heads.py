@@ -8,13 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fastbird.network.backbones import Backbone
-from fastbird.recipe.networks import (
-    AttentionHeadSpec,
-    BottleneckHeadSpec,
-    HeadSpec,
-    LinearHeadSpec,
-    SoundEventHeadSpec,
-)
+from fastbird.recipe.networks import AttentionHeadSpec, BottleneckHeadSpec, HeadSpec, LinearHeadSpec, SoundEventHeadSpec
 
 
 class Output(NamedTuple):
@@ -26,10 +20,7 @@ class Output(NamedTuple):
 class Head(nn.Module):
     """`forward` takes a backbone's grid and its pooled features."""
 
-    class_axes: ClassVar[dict[str, int]] = {
-        "linear.weight": 0,
-        "linear.bias": 0,
-    }  # of tensors that go by class
+    class_axes: ClassVar[dict[str, int]] = {"linear.weight": 0, "linear.bias": 0}  # of tensors that go by class
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -73,9 +64,7 @@ class AttentionHead(Head):
 class BottleneckHead(Head):
     def __init__(self, spec: BottleneckHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(spec.width)
-        self.bottleneck = nn.Sequential(
-            nn.Linear(backbone.width, spec.width), nn.BatchNorm1d(spec.width), nn.ReLU()
-        )
+        self.bottleneck = nn.Sequential(nn.Linear(backbone.width, spec.width), nn.BatchNorm1d(spec.width), nn.ReLU())
         self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(spec.width, classes)
 
     def forward(self, grid: Tensor, pooled: Tensor) -> Output:

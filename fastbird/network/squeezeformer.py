@@ -39,9 +39,7 @@ class Depthwise(nn.Module):
 
     def __init__(self, width: int, kernel: int, stride: int = 1) -> None:
         super().__init__()
-        self.convolution = nn.Conv2d(
-            width, width, (1, kernel), (1, stride), (0, kernel // 2), groups=width, bias=False
-        )
+        self.convolution = nn.Conv2d(width, width, (1, kernel), (1, stride), (0, kernel // 2), groups=width, bias=False)
         self.norm = nn.BatchNorm2d(width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -64,9 +62,7 @@ class Residual(nn.Module):
 
 def _block(width: int, heads: int, head_size: int, kernel: int, drop_path: float) -> nn.Module:
     def feed_forward() -> nn.Module:
-        return nn.Sequential(
-            nn.Linear(width, _EXPANSION * width), nn.SiLU(), nn.Linear(_EXPANSION * width, width)
-        )
+        return nn.Sequential(nn.Linear(width, _EXPANSION * width), nn.SiLU(), nn.Linear(_EXPANSION * width, width))
 
     convolution = nn.Sequential(
         nn.Linear(width, 2 * width), nn.SiLU(), Depthwise(2 * width, kernel), nn.Linear(2 * width, width)

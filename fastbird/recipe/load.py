@@ -21,15 +21,11 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
-def recipes(
-    name: PathLike | None = None, *, overrides: Mapping[str, Any] | None = None
-) -> dict[str, str] | Recipe:
+def recipes(name: PathLike | None = None, *, overrides: Mapping[str, Any] | None = None) -> dict[str, str] | Recipe:
     """Each built-in recipe's purpose by name; or the named recipe, with its parents and overrides applied."""
     if name is not None:
         return load_recipe(name, overrides)
-    first_lines = {
-        name: (_BUILTIN / f"{name}.toml").read_text().partition("\n")[0] for name in builtin_names()
-    }
+    first_lines = {name: (_BUILTIN / f"{name}.toml").read_text().partition("\n")[0] for name in builtin_names()}
     return {name: line.removeprefix("# ") for name, line in first_lines.items()}
 
 
@@ -38,10 +34,7 @@ def load_recipe(recipe: PathLike | Recipe = "sumix", overrides: Mapping[str, Any
 
     An entry of a list is addressed by its kind: `waveform.sumix.p`.
     """
-    if isinstance(recipe, Recipe):
-        values = recipe.model_dump(mode="json")
-    else:
-        values = _resolve(str(recipe), Path(), ())
+    values = recipe.model_dump(mode="json") if isinstance(recipe, Recipe) else _resolve(str(recipe), Path(), ())
     for key, value in (overrides or {}).items():
         _assign(values, key, value)
     try:
@@ -57,19 +50,13 @@ def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
         values = {entry.get("kind", place): entry for place, entry in enumerate(values)}
     if not isinstance(values, dict):
         return {prefix.removesuffix("."): values}
-    return {
-        key: leaf
-        for name, value in values.items()
-        for key, leaf in flatten(value, f"{prefix}{name}.").items()
-    }
+    return {key: leaf for name, value in values.items() for key, leaf in flatten(value, f"{prefix}{name}.").items()}
 
 
 def differences(stored: BaseModel, wanted: BaseModel) -> list[str]:
     """Each as `key stored, not wanted`."""
     then, now = (flatten(side.model_dump(mode="json")) for side in (stored, wanted))
-    return [
-        f"{key} {then.get(key)}, not {now.get(key)}" for key in then | now if then.get(key) != now.get(key)
-    ]
+    return [f"{key} {then.get(key)}, not {now.get(key)}" for key in then | now if then.get(key) != now.get(key)]
 
 
 def _resolve(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:

@@ -15,15 +15,11 @@ def explain(error: ValidationError) -> str:
     key, model, annotation = _follow(path)
     if first["type"] == "extra_forbidden":
         parent, _, last = key.rpartition(".")
-        near = did_you_mean(last, model.model_fields).replace(
-            "mean ", f"mean {parent}." if parent else "mean "
-        )
+        near = did_you_mean(last, model.model_fields).replace("mean ", f"mean {parent}." if parent else "mean ")
         return f"The recipe has no key {key}. {parent or 'It'} takes: {', '.join(model.model_fields)}.{near}"
     if first["type"] in ("union_tag_invalid", "union_tag_not_found"):
         given = first["input"].get("kind")
-        return _wrong_choice(
-            f"{key}.kind", given, [kind for each in _models(annotation) for kind in _kinds(each)]
-        )
+        return _wrong_choice(f"{key}.kind", given, [kind for each in _models(annotation) for kind in _kinds(each)])
     if first["type"] == "literal_error" and get_origin(annotation) is Literal:
         return _wrong_choice(key, first["input"], get_args(annotation))
     found = "" if isinstance(first["input"], dict) else f"; found {first['input']!r}"

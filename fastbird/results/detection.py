@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 import soundfile
 
@@ -94,9 +93,7 @@ def detect(
     events = pl.concat(found).sort("file", "start", "label").with_columns(as_text)
     chosen = pl.concat(for_review).with_columns(as_text) if clips else events.clear()
     if lost := sorted({file for file in chosen["file"] if not (file in paths and paths[file].is_file())}):
-        raise FastbirdError(
-            f"Clips need the audio, and {some(lost)} cannot be found. Give its folder with --audio."
-        )
+        raise FastbirdError(f"Clips need the audio, and {some(lost)} cannot be found. Give its folder with --audio.")
 
     clip_count = 0
     with ExitStack() as stack:
@@ -132,16 +129,12 @@ def _wanted(species: PathLike | Iterable[str] | None, known: Taxonomy) -> list[s
     return [name for name in known if name in set(found.values())]
 
 
-def _thresholds(
-    threshold: float | PathLike | pl.DataFrame, wanted: list[str], names: Names
-) -> dict[str, float]:
+def _thresholds(threshold: float | PathLike | pl.DataFrame, wanted: list[str], names: Names) -> dict[str, float]:
     if isinstance(threshold, int | float):
         if not 0 <= threshold <= 1:
             raise FastbirdError(f"--threshold must be from 0 to 1, or a file; not {threshold}.")
         return dict.fromkeys(wanted, threshold)
-    table = (
-        from_frame(threshold) if isinstance(threshold, pl.DataFrame) else thresholds_table(Path(threshold))
-    )
+    table = from_frame(threshold) if isinstance(threshold, pl.DataFrame) else thresholds_table(Path(threshold))
     given = read_thresholds(table, names)
     if without := [name for name in wanted if name not in given]:
         if without == wanted:
@@ -163,9 +156,7 @@ def _events(windows: pl.DataFrame) -> pl.DataFrame:
 def _described(events: pl.DataFrame, known: Taxonomy, paths: Mapping[str, Path]) -> pl.DataFrame:
     """Where a name or a path is unknown, the label or the file stands in."""
     names = {
-        field: pl.col("label").replace(
-            {label: getattr(taxon, field) or label for label, taxon in known.items()}
-        )
+        field: pl.col("label").replace({label: getattr(taxon, field) or label for label, taxon in known.items()})
         for field in ("scientific", "common")
     }
     return events.with_columns(

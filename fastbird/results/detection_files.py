@@ -61,9 +61,7 @@ def sheets(format: str, found: pl.DataFrame, seconds: Mapping[str, float], combi
     if format == "csv":
         yield Sheet(
             "detections.csv",
-            found.drop(
-                "path", *(name for name in ("scientific", "common") if found[name].equals(found["label"]))
-            ),
+            found.drop("path", *(name for name in ("scientific", "common") if found[name].equals(found["label"]))),
         )
         return
     ending, rows, separator, header = _FORMS[format]
@@ -81,9 +79,7 @@ def sheets(format: str, found: pl.DataFrame, seconds: Mapping[str, float], combi
 def _stems(files: Sequence[str]) -> dict[str, str]:
     """Names that mirror the input tree, stay inside the output folder, and keep the extension where two would clash."""
     parts = {file: re.split(r"[/\\]+", file.strip("/\\")) for file in files}
-    inside = {
-        file: PurePosixPath(*(part if part.strip(".") else "_" for part in parts[file])) for file in files
-    }
+    inside = {file: PurePosixPath(*(part if part.strip(".") else "_" for part in parts[file])) for file in files}
     stems = pl.Series([str(path.with_suffix("")) for path in inside.values()])
     clashes = stems.str.to_lowercase().is_duplicated()
     names = {

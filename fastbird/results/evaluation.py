@@ -15,15 +15,7 @@ from fastbird.labels import birdnet
 from fastbird.labels.matching import match_files
 from fastbird.labels.metadata import NO_BIRD, read_metadata
 from fastbird.labels.taxonomy import Names, Taxon, merged, read_taxonomy, taxa_of
-from fastbird.labels.timed import (
-    Gaps,
-    TimedLabels,
-    check_gaps,
-    is_timed,
-    read_label_table,
-    read_timed,
-    timed_labels,
-)
+from fastbird.labels.timed import Gaps, TimedLabels, check_gaps, is_timed, read_label_table, read_timed, timed_labels
 from fastbird.outputs import writing
 from fastbird.results.sources import audio_paths
 from fastbird.results.thresholds import find_thresholds
@@ -90,10 +82,7 @@ def evaluate(
     classes, timed = classes_of(frame), isinstance(given, TimedLabels)
     with ExitStack() as stack:
         page, listing = (path and stack.enter_context(writing(Path(path))) for path in (report, thresholds))
-        aligned = (
-            by_window(frame, given, gaps)
-            if isinstance(given, TimedLabels)
-            else by_file(frame, given, source))
+        aligned = by_window(frame, given, gaps) if isinstance(given, TimedLabels) else by_file(frame, given, source)
         by_class = metrics.by_class(aligned.truth, aligned.scores)
         result = Evaluation(
             level="window" if timed else "file",
@@ -136,7 +125,5 @@ def _from_birdnet(
     for written, end in spans.group_by("file").agg(pl.col("end").max()).iter_rows():
         if file := labelled[written]:
             seconds[file] = max(seconds[file], end)
-    seconds |= {
-        file: expected_seconds(found) for file, found in audio_paths(results.files, None, audio).items()
-    }
+    seconds |= {file: expected_seconds(found) for file, found in audio_paths(results.files, None, audio).items()}
     return birdnet.as_scores(results.spans, seconds, classes)

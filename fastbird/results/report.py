@@ -44,14 +44,11 @@ def render(
 ) -> str:
     classes = result.by_class["label"].to_list()
     names = [
-        f"{taxonomy[name].common} ({name})" if name in taxonomy and taxonomy[name].common else name
-        for name in classes
+        f"{taxonomy[name].common} ({name})" if name in taxonomy and taxonomy[name].common else name for name in classes
     ]
     errors = {
         "Missed: labelled, with the lowest scores": _errors(aligned, scores, classes, names, missed=True),
-        "False alarms: not labelled, with the highest scores": _errors(
-            aligned, scores, classes, names, missed=False
-        ),
+        "False alarms: not labelled, with the highest scores": _errors(aligned, scores, classes, names, missed=False),
     }
     _add_media([error for found in errors.values() for error in found], paths)
     template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
@@ -82,11 +79,7 @@ def _curve(name: str, truth: np.ndarray, scores: np.ndarray) -> str:
     recall, precision = hits / len(hits), hits / detections
     # As steps, whose area is the average precision.
     return line_chart(
-        name[:38],
-        "recall",
-        np.repeat([*recall, 0], 2)[1:-1].tolist(),
-        np.repeat(precision, 2).tolist(),
-        (0, 1),
+        name[:38], "recall", np.repeat([*recall, 0], 2)[1:-1].tolist(), np.repeat(precision, 2).tolist(), (0, 1)
     )
 
 
@@ -114,19 +107,11 @@ def _errors(
     for _, _, number, row in sorted(sorted(candidates)[:_ERRORS_OF_A_KIND], key=lambda found: found[1]):
         place = aligned.places.row(row, named=True)
         if place["start"] is None:  # by file: the window that gave the file its score
-            windows = scores.select("file", "start", "end", score=scores[classes[number]]).filter(
-                file=place["file"]
-            )
+            windows = scores.select("file", "start", "end", score=scores[classes[number]]).filter(file=place["file"])
             place = windows.sort("score").row(-1, named=True)
         labels = [names[at] for at in np.flatnonzero(aligned.truth[row])]
         errors.append(
-            place
-            | {
-                "species": names[number],
-                "score": aligned.scores[row, number],
-                "labels": labels,
-                "picture": None,
-            }
+            place | {"species": names[number], "score": aligned.scores[row, number], "labels": labels, "picture": None}
         )
     return errors
 
@@ -137,9 +122,7 @@ def _add_media(errors: list[dict[str, Any]], paths: Mapping[str, Path]) -> None:
         by_file[error["file"]].append(error)
     for file in by_file.keys() & paths.keys():
         for at, samples in clips(paths[file], [(error["start"], error["end"]) for error in by_file[file]]):
-            samples = np.pad(samples, (0, max(0, 2048 - len(samples)))) / max(
-                np.abs(samples).max(initial=0), 1e-9
-            )
+            samples = np.pad(samples, (0, max(0, 2048 - len(samples)))) / max(np.abs(samples).max(initial=0), 1e-9)
             frequencies, _, power = scipy.signal.spectrogram(samples, CLIP_RATE, "hann", 1024, 512)
             picture, sound = io.BytesIO(), io.BytesIO()
             spectrogram_image(np.log(power[frequencies <= _TOP_HZ] + 1e-16), (480, 200)).save(

@@ -29,10 +29,7 @@ def review_clips(chosen: pl.DataFrame, paths: Mapping[str, Path]) -> Iterator[tu
         for at, samples in clips(paths[file], rows["start", "end"].rows()):
             row, stem = rows.row(at, named=True), safe_name(PurePosixPath(file).stem)
             name = f"{row['score']:.3f}_{row['number']}_{stem}_{row['start']:.1f}s_{row['end']:.1f}s.wav"
-            yield (
-                f"{safe_name(row['label'])}/{name}",
-                samples / max(1.0, float(np.abs(samples).max(initial=0))),
-            )
+            yield (f"{safe_name(row['label'])}/{name}", samples / max(1.0, float(np.abs(samples).max(initial=0))))
 
 
 def safe_name(text: str) -> str:

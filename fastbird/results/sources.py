@@ -31,9 +31,7 @@ def audio_paths(files: Iterable[str], scores: object, audio: PathLike | None) ->
         return {}
     ledger, wanted = read_table(ledger_path(Path(scores)), ["file", "path"]), set(files)
     return {
-        file: Path(path)
-        for file, path in zip(ledger.text("file"), ledger.text("path"), strict=True)
-        if file in wanted
+        file: Path(path) for file, path in zip(ledger.text("file"), ledger.text("path"), strict=True) if file in wanted
     }
 
 

@@ -44,13 +44,10 @@ def by_window(scores: pl.DataFrame, timed: TimedLabels, gaps: Gaps | None) -> Al
     found = match_files(timed.files, scored, timed.source)
     # Only the user's word makes a file that no table mentions count as free of birds.
     _report_unmatched(found.items(), [] if gaps == "absent" else scored, timed.source)
-    spans = timed.spans.with_columns(pl.col("file").replace_strict(found, return_dtype=pl.String)).drop_nulls(
-        "file"
-    )
+    spans = timed.spans.with_columns(pl.col("file").replace_strict(found, return_dtype=pl.String)).drop_nulls("file")
     spans = spans.with_columns(number=pl.Series(_known_numbers(spans["label"], classes)))
     rows_of = {
-        file: rows["row"].to_numpy()
-        for (file,), rows in scores.select("file").with_row_index("row").group_by("file")
+        file: rows["row"].to_numpy() for (file,), rows in scores.select("file").with_row_index("row").group_by("file")
     }
     starts, ends = scores["start"].to_numpy(), scores["end"].to_numpy()
 
@@ -72,9 +69,7 @@ def by_window(scores: pl.DataFrame, timed: TimedLabels, gaps: Gaps | None) -> Al
     if beyond:
         log.warning("%d labels lie at times that have no scores", beyond)
 
-    spoken_for = scores["file"].is_in([file for file in found.values() if file]).to_numpy() | (
-        gaps == "absent"
-    )
+    spoken_for = scores["file"].is_in([file for file in found.values() if file]).to_numpy() | (gaps == "absent")
     counted = in_span if (gaps or timed.gaps) == "unchecked" else spoken_for
     if not counted.any():
         raise FastbirdError(f"{timed.source} has no labels, and gaps are unchecked, so no window counts.")
@@ -94,9 +89,7 @@ def _report_unmatched(found: Iterable[tuple[str, str | None]], scored: Collectio
     if unscored := sorted({written for written, file in pairs if file is None}):
         log.warning("%d labelled files have no scores: %s", len(unscored), some(unscored))
     if unlisted := [file for file in scored if file not in matched]:
-        log.warning(
-            "Leaving out %d scored files that the labels do not list: %s", len(unlisted), some(unlisted)
-        )
+        log.warning("Leaving out %d scored files that the labels do not list: %s", len(unlisted), some(unlisted))
 
 
 def _known_numbers(names: pl.Series, classes: Sequence[str]) -> np.ndarray:

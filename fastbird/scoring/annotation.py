@@ -20,12 +20,7 @@ from fastbird.scoring.scorers import open_scorer
 from fastbird.shards.shardset import ShardSet
 from fastbird.shards.side_tables import SideTable, TableName
 
-_OUTPUTS = {
-    "calls": "probabilities",
-    "scores": "probabilities",
-    "frames": "frames",
-    "embeddings": "embeddings",
-}
+_OUTPUTS = {"calls": "probabilities", "scores": "probabilities", "frames": "frames", "embeddings": "embeddings"}
 _FRAMES = {"file": pl.String, "start": pl.Float64, "end": pl.Float64, "label": pl.String, "score": pl.Float32}
 
 
@@ -53,9 +48,7 @@ def annotate(
         raise FastbirdError("Give either --model, or --from with no other option.")
     scorer = open_scorer(model, device)
     if scorer.sample_rate != data.manifest.sample_rate:
-        raise FastbirdError(
-            f"The model is at {scorer.sample_rate} Hz. Shard with --sample-rate {scorer.sample_rate}."
-        )
+        raise FastbirdError(f"The model is at {scorer.sample_rate} Hz. Shard with --sample-rate {scorer.sample_rate}.")
     name = table or ("calls" if scorer.classes == [ANY_CALL] else "scores")
     return SideTable.write(data, name, _parts(data, scorer, name, hop), scorer.identity, scorer.learnt)
 
@@ -63,9 +56,7 @@ def annotate(
 def _parts(data: ShardSet, scorer: Scorer, name: TableName, hop: float | None) -> Iterator[pl.DataFrame]:
     secondary = dict(data.index["file", "secondary"].iter_rows())
     # Frame scores only ever decide about secondary labels.
-    wanted = [
-        (at, file) for at, file in enumerate(secondary) if name != "frames" or secondary[file] or not at
-    ]
+    wanted = [(at, file) for at, file in enumerate(secondary) if name != "frames" or secondary[file] or not at]
     predictor = Predictor(scorer, hop, [_OUTPUTS[name]], raw=True)
     with closing(predictor.run((file, data.audio(at)) for at, file in wanted)) as results:
         for scored in tqdm(results, "annotate", len(wanted), unit="file", disable=None):
@@ -89,11 +80,7 @@ def _frames(scored: Scored, scorer: Scorer, labels: list[str]) -> pl.DataFrame:
     first, last = np.maximum(edges[:, :-1], starts[:, None]), np.minimum(edges[:, 1:], ends[:, None])
     inside, parts = last > first, [pl.DataFrame(schema=_FRAMES)]
     for label in labels:
-        scores = (
-            frames[inside][:, scorer.classes.index(label)]
-            if label in scorer.classes
-            else np.ones(inside.sum())
-        )
+        scores = frames[inside][:, scorer.classes.index(label)] if label in scorer.classes else np.ones(inside.sum())
         columns = (scored.outcome.file, first[inside], last[inside], label, scores)
         parts.append(pl.DataFrame(dict(zip(_FRAMES, columns, strict=True)), _FRAMES))
     return pl.concat(parts)

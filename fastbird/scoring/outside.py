@@ -23,15 +23,11 @@ def read_outside(path: Path, data: ShardSet) -> tuple[TableName, pl.DataFrame]:
     if birdnet.is_results(path):
         results = birdnet.read_results(path, names)
         found = _files(results.files, data, path)
-        detections = results.spans.with_columns(
-            pl.col("file").replace_strict(found, default=None)
-        ).drop_nulls("file")
+        detections = results.spans.with_columns(pl.col("file").replace_strict(found, default=None)).drop_nulls("file")
         rows = data.index.filter(pl.col("file").is_in(list(found.values())))
         seconds = dict(zip(rows["file"], rows["samples"] / data.manifest.sample_rate, strict=True))
         labels = detections["label"].unique().sort().to_list()
-        return "scores", birdnet.as_scores(
-            detections, seconds, list(_classes(labels, data, names, path).values())
-        )
+        return "scores", birdnet.as_scores(detections, seconds, list(_classes(labels, data, names, path).values()))
     name: TableName = "scores"
     if path.suffix.lower() == ".parquet" and "embedding" in (table := read_parquet(path)).columns:
         name, table = "embeddings", _embeddings(table, path)
@@ -46,9 +42,7 @@ def read_outside(path: Path, data: ShardSet) -> tuple[TableName, pl.DataFrame]:
 def _files(written: Iterable[str], data: ShardSet, path: Path) -> dict[str, str]:
     found = {name: file for name, file in match_files(written, data.index["file"], str(path)).items() if file}
     if not found:
-        raise FastbirdError(
-            f"{path} names none of the recordings of {data.path}, such as {data.index['file'][0]}."
-        )
+        raise FastbirdError(f"{path} names none of the recordings of {data.path}, such as {data.index['file'][0]}.")
     if missing := sorted(set(data.index["file"]) - set(found.values())):
         log.warning("%d recordings are not in %s, and have no teacher: %s", len(missing), path, some(missing))
     return found
@@ -72,9 +66,7 @@ def _embeddings(table: pl.DataFrame, path: Path) -> pl.DataFrame:
         vectors = vectors.list.to_array(len(vectors[0]))
         table = table.select(*KEY_COLUMNS, vectors)
     except (pl.exceptions.PolarsError, IndexError, TypeError):
-        raise FastbirdError(
-            f"{path} needs file, start, end and embedding, a list of numbers of one length."
-        ) from None
+        raise FastbirdError(f"{path} needs file, start, end and embedding, a list of numbers of one length.") from None
     if not np.isfinite(vectors.to_numpy()).all():
         raise FastbirdError(f"{path} has embeddings that are missing or not finite.")
     return checked_times(table, str(path))

@@ -45,9 +45,7 @@ class Predictions:
         return read_scores(self.path) if self._in_memory is None else self._in_memory  # type: ignore[arg-type]
 
     def summary(self) -> dict[str, Any]:
-        problems = {
-            status: self.files.filter(status=status)["file"].to_list() for status in ("partial", "skipped")
-        }
+        problems = {status: self.files.filter(status=status)["file"].to_list() for status in ("partial", "skipped")}
         analysed, hours = self.files.filter(status="analysed").height, self.files["seconds"].sum() / 3600
         return {"path": str(self.path), "analysed": analysed, "hours": hours} | problems
 
@@ -75,9 +73,7 @@ def predict(
     """
     given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     out, embeddings = Path(out) if out else None, Path(embeddings) if embeddings else None
-    _check(
-        format, out, embeddings, hop, channel, any(option is not None for option in (sample, blend, minutes))
-    )
+    _check(format, out, embeddings, hop, channel, any(option is not None for option in (sample, blend, minutes)))
     scorer, files = open_scorer(model, device), named_audio(given)
     if format == "kaggle":
         table, outcomes = submit(given, files, scorer, out, sample, blend, minutes, channel, strict)
@@ -102,29 +98,19 @@ def predict(
         if embeddings:
             with receipts[embeddings].writing(embeddings) as scratch:
                 write_parts(
-                    (embeddings_frame(*part) for part in _parts(files, progress, "embeddings")),
-                    scratch,
-                    ".parquet",
+                    (embeddings_frame(*part) for part in _parts(files, progress, "embeddings")), scratch, ".parquet"
                 )
         scores = (scores_frame(*part, scorer.classes) for part in _parts(files, progress, "probabilities"))
         if out is None:
             return Predictions(ledger, None, pl.concat(scores))
-        with (
-            receipts[out].writing(out) as scratch,
-            receipts[ledger_path(out)].writing(ledger_path(out)) as listing,
-        ):
+        with receipts[out].writing(out) as scratch, receipts[ledger_path(out)].writing(ledger_path(out)) as listing:
             write_parts(scores, scratch, out.suffix.lower())
             write_table(ledger, listing)
     return Predictions(ledger, out)
 
 
 def _check(
-    format: str,
-    out: Path | None,
-    embeddings: Path | None,
-    hop: float | None,
-    channel: int | None,
-    for_kaggle: bool,
+    format: str, out: Path | None, embeddings: Path | None, hop: float | None, channel: int | None, for_kaggle: bool
 ) -> None:
     suffixes = (".csv",) if format == "kaggle" else (".csv", ".parquet")
     for is_wrong, remedy in (
@@ -173,6 +159,4 @@ def _parts(
 
 def _ledger(outcomes: Iterable[Outcome], files: Mapping[str, Path]) -> pl.DataFrame:
     ledger = pl.DataFrame(list(outcomes), _LEDGER, orient="row")
-    return ledger.with_columns(
-        path=pl.Series([printable(files[name]) for name in ledger["file"]], dtype=pl.String)
-    )
+    return ledger.with_columns(path=pl.Series([printable(files[name]) for name in ledger["file"]], dtype=pl.String))

@@ -63,9 +63,7 @@ class Progress:
 
     def pieces(self, file: str, output: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Times and values, in order."""
-        for (content,) in self._database.execute(
-            "SELECT content FROM pieces WHERE file = ? ORDER BY first", (file,)
-        ):
+        for (content,) in self._database.execute("SELECT content FROM pieces WHERE file = ? ORDER BY first", (file,)):
             arrays = np.load(io.BytesIO(content))
             yield arrays["times"], arrays[output]
 
@@ -78,8 +76,6 @@ def kept_progress(out: Path | None, settings: str) -> Iterator[Progress]:
         with closing(sqlite3.connect(path or ":memory:")) as database:
             yield Progress(database, settings)
     except sqlite3.Error as error:
-        raise FastbirdError(
-            f"Cannot keep progress in {path}: {error}. Make room, or delete that file."
-        ) from error
+        raise FastbirdError(f"Cannot keep progress in {path}: {error}. Make room, or delete that file.") from error
     if path:
         path.unlink()

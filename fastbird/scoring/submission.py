@@ -51,9 +51,7 @@ class Form:
         if not set(self._columns) & set(classes):
             raise FastbirdError(f"The model has none of the classes of {sample} ({some(self._columns)}).")
         if missing := [name for name in self._columns if name not in classes]:
-            log.warning(
-                "The model lacks %d classes of %s, which score 0: %s", len(missing), sample, some(missing)
-            )
+            log.warning("The model lacks %d classes of %s, which score 0: %s", len(missing), sample, some(missing))
 
     def require_distinct(self, files: Iterable[str]) -> None:
         seen: dict[str, str] = {}
@@ -72,10 +70,7 @@ class Form:
         values, unscored = np.zeros((len(rows), len(self._classes) + 1), np.float32), np.ones(len(rows), bool)
         for at, row in enumerate(rows):
             if row.file and row.file in scores and (row.window or 0) < len(heard := scores[row.file]):
-                values[at, :-1], unscored[at] = (
-                    heard.max(axis=0) if row.window is None else heard[row.window],
-                    False,
-                )
+                values[at, :-1], unscored[at] = (heard.max(axis=0) if row.window is None else heard[row.window], False)
         if unscored.any():
             log.warning("%d of %d rows have no audio behind them, and say no bird", unscored.sum(), len(rows))
 
@@ -98,9 +93,7 @@ class Form:
 
     def _own_rows(self, outcomes: Sequence[Outcome]) -> list[_Row]:
         """A sliver at the end of a file gets no row. A file that was not read whole gets the usual number."""
-        counts = {
-            one.file: max(1, round(one.seconds / ROW_SECONDS)) for one in outcomes if one.status == "analysed"
-        }
+        counts = {one.file: max(1, round(one.seconds / ROW_SECONDS)) for one in outcomes if one.status == "analysed"}
         usual = statistics.mode(counts.values()) if counts else 0
         species: Sequence[str | None] = self._columns if self.kind == "target" else [None]
         return [

@@ -38,9 +38,7 @@ def submit(
     strict: bool,
 ) -> tuple[pl.DataFrame, list[Outcome]]:
     started = time.monotonic()
-    beside = [
-        path for folder in given if (path := folder.resolve().parent / "sample_submission.csv").is_file()
-    ]
+    beside = [path for folder in given if (path := folder.resolve().parent / "sample_submission.csv").is_file()]
     form = Form(Path(sample) if sample else next(iter(beside), None), scorer.classes)
     blend = blend or (scorer.manifest.submission_blend if isinstance(scorer, Model) else "mean")
     if scorer.row_samples != ROW_SECONDS * scorer.sample_rate:
@@ -73,9 +71,7 @@ def submit(
     return table, outcomes
 
 
-def _score(
-    files: Mapping[str, Path], scorer: Scorer, blend: Blend, channel: int | None, strict: bool
-) -> list[Scored]:
+def _score(files: Mapping[str, Path], scorer: Scorer, blend: Blend, channel: int | None, strict: bool) -> list[Scored]:
     predictor = Predictor(scorer, keep=["probabilities", *(["members"] if blend == "rank" else [])])
     recordings = ((name, AudioFile(path, scorer.sample_rate, channel)) for name, path in files.items())
     results = []
@@ -85,9 +81,7 @@ def _score(
                 report_problem(scored.outcome.file, scored.outcome.problem, strict)
             results.append(scored)
     if len(results) < len(files):
-        log.warning(
-            "Out of time: the last %d of %d files are not scored", len(files) - len(results), len(files)
-        )
+        log.warning("Out of time: the last %d of %d files are not scored", len(files) - len(results), len(files))
     return results
 
 
@@ -120,12 +114,7 @@ class Paced(Scorer):
         self._last = time.monotonic()
         log.info(
             "Forecast: %d windows take about %.1f minutes with all %d members, and %.1f are left",
-            *(
-                windows,
-                windows * self._seconds / len(trial) / 60,
-                len(self._order),
-                (deadline - self._last) / 60,
-            ),
+            *(windows, windows * self._seconds / len(trial) / 60, len(self._order), (deadline - self._last) / 60),
         )
 
     def outputs(self, windows: np.ndarray) -> Outputs:

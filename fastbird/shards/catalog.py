@@ -72,9 +72,7 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     if options.unlabelled:
         table = options.classes or options.taxonomy  # through which an outside teacher's names map
         catalog = Catalog(
-            _recordings({"file": file} for file in paths),
-            "none",
-            taxonomy=read_taxonomy(table) if table else {},
+            _recordings({"file": file} for file in paths), "none", taxonomy=read_taxonomy(table) if table else {}
         )
     else:
         catalog = _labelled(src, paths, options)
@@ -95,9 +93,7 @@ def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog
     stem = src.name.removesuffix("_short_audio").removesuffix("_audio")
     if options.labels:
         catalog = _from_timed(options.labels, files, names, options)
-    elif metadata := options.metadata or _beside(
-        src, [glob.escape(stem) + end for end in ("_metadata.csv", ".csv")]
-    ):
+    elif metadata := options.metadata or _beside(src, [glob.escape(stem) + end for end in ("_metadata.csv", ".csv")]):
         catalog = _from_metadata(metadata, files, options.group_by)
     else:
         catalog = _from_folders(src, files, names, options.group_by)
@@ -115,9 +111,7 @@ def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog
 
 
 def _beside(src: Path, patterns: Iterable[str]) -> Path | None:
-    return next(
-        (path for pattern in patterns for path in sorted(src.parent.glob(pattern)) if path.is_file()), None
-    )
+    return next((path for pattern in patterns for path in sorted(src.parent.glob(pattern)) if path.is_file()), None)
 
 
 def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list[str]:
@@ -137,11 +131,7 @@ def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list
 
 def _keep_classes(catalog: Catalog, classes: Sequence[str]) -> None:
     rows, valid = catalog.recordings, set(classes)
-    present = {
-        label
-        for labels in rows.select(pl.concat_list("primary", "secondary")).to_series()
-        for label in labels
-    }
+    present = {label for labels in rows.select(pl.concat_list("primary", "secondary")).to_series() for label in labels}
     if lone := sorted({label for labels in rows["absent"] for label in labels} - present - valid):
         raise FastbirdError(
             f"There are only negative examples of {some(lone)}. Add a folder of positive ones, such as "
@@ -153,9 +143,7 @@ def _keep_classes(catalog: Catalog, classes: Sequence[str]) -> None:
     catalog.left_out |= dict.fromkeys(rows.join(kept, "file", "anti")["file"], "its label is not a class")
     if unknown := sorted({label for labels in kept["secondary"] for label in labels} - valid):
         log.warning("Ignoring %d further labels that are not classes: %s", len(unknown), some(unknown))
-    secondary = [
-        sorted(set(labels) & valid - {primary}) for primary, labels in kept["primary", "secondary"].rows()
-    ]
+    secondary = [sorted(set(labels) & valid - {primary}) for primary, labels in kept["primary", "secondary"].rows()]
     catalog.recordings = kept.with_columns(pl.Series("secondary", secondary, dtype=_NAMES))
     if catalog.spans is not None:
         catalog.spans = catalog.spans.with_columns(pl.when(pl.col("label").is_in(classes)).then("label"))
@@ -185,9 +173,7 @@ def _from_metadata(path: Path, files: Iterable[str], group_by: str | None) -> Ca
         raise FastbirdError(f"{path} has times. Give it as --labels.")
     rows, matcher = read_metadata(table), FileMatcher(files)
     rows = rows.with_columns(source=table.text(group_by) if group_by not in (None, _BY_FOLDER) else "author")
-    matched = pl.Series(
-        "file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String
-    )
+    matched = pl.Series("file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String)
     refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))
     _report_missing(rows["file"].filter(matched.is_null()).to_list(), rows.height, path)
     is_bird = pl.col("primary").str.to_lowercase() != NO_BIRD
@@ -208,33 +194,23 @@ def _from_timed(path: Path, files: Iterable[str], names: Names, options: LabelOp
     timed = read_timed(path, names, options.label_column, group_by)
     matched = match_files(timed.files, files, str(path))
     _report_missing([name for name, file in matched.items() if file is None], len(matched), path)
-    spans = timed.spans.with_columns(
-        pl.col("file").replace_strict(matched, return_dtype=pl.String)
-    ).drop_nulls("file")
+    spans = timed.spans.with_columns(pl.col("file").replace_strict(matched, return_dtype=pl.String)).drop_nulls("file")
     gaps = options.gaps or timed.gaps
     log.info("Labels from %s; stretches with no label are %s", path, gaps)
     # Only the user's word makes a file that no table mentions count as free of birds.
-    spoken_for = set(
-        files if options.gaps == "absent" else matched.values() if gaps == "absent" else spans["file"]
-    )
+    spoken_for = set(files if options.gaps == "absent" else matched.values() if gaps == "absent" else spans["file"])
     by_file = spans.group_by("file").agg(secondary=pl.col("label").drop_nulls(), source=pl.col("group").min())
     labelled = {row["file"]: row for row in by_file.to_dicts()}
     return Catalog(
         _recordings(labelled.get(file, {"file": file}) for file in files if file in spoken_for),
         "gaps absent" if gaps == "absent" else "gaps unchecked",
-        {
-            file: "no labels; --gaps absent counts it as free of birds"
-            for file in files
-            if file not in spoken_for
-        },
+        {file: "no labels; --gaps absent counts it as free of birds" for file in files if file not in spoken_for},
         spans.select("file", "start", "end", "label").unique().sort(pl.all()),
     )
 
 
 def _report_missing(missing: Sequence[str], total: int, path: Path) -> None:
     if len(missing) == total:
-        raise FastbirdError(
-            f"{path} names none of the audio files; it has {some(missing) or 'no rows'}. Check --src."
-        )
+        raise FastbirdError(f"{path} names none of the audio files; it has {some(missing) or 'no rows'}. Check --src.")
     if missing:
         log.warning("%d rows or tables of %s have no audio: %s", len(missing), path.name, some(missing))

@@ -64,17 +64,9 @@ def encode_pcm(blocks: Iterable[np.ndarray], sample_rate: int, codec: Codec) -> 
     if encoder:
         sizes += [content.write(packet) for packet in encoder.encode(None) if packet.size]
     content.seek(0)
-    content.write(
-        flac_header(sample_rate, samples, md5.digest()) if encoder else wav_header(sample_rate, samples)
-    )
+    content.write(flac_header(sample_rate, samples, md5.digest()) if encoder else wav_header(sample_rate, samples))
     member, offsets = content.getvalue(), np.cumsum(sizes if encoder else [], dtype=np.uint32)
-    return Encoded(
-        member,
-        offsets,
-        samples,
-        md5.hexdigest(),
-        hashlib.sha256(member).hexdigest(),
-    )
+    return Encoded(member, offsets, samples, md5.hexdigest(), hashlib.sha256(member).hexdigest())
 
 
 def _gain(peak: float) -> float:
@@ -94,9 +86,5 @@ def _flac_encoder(sample_rate: int) -> av.AudioCodecContext:
     encoder.sample_rate, encoder.layout, encoder.format = sample_rate, "mono", "s16"
     # Level 5 keeps the predictor's order at 8 or less, which the GPU decoder relies on.
     # With 12-bit coefficients its sums fit 32 bits, which decodes faster at the same size.
-    encoder.options = {
-        "frame_size": str(FRAME_SAMPLES),
-        "compression_level": "5",
-        "lpc_coeff_precision": "12",
-    }
+    encoder.options = {"frame_size": str(FRAME_SAMPLES), "compression_level": "5", "lpc_coeff_precision": "12"}
     return encoder

@@ -13,9 +13,7 @@ def with_folds(recordings: pl.DataFrame) -> pl.DataFrame:
     focal = pl.when(pl.col("primary").is_not_null()).then(pl.concat_list("primary"))
     strata = focal.otherwise(pl.concat_list("secondary", pl.col("absent").list.eval("-" + pl.element())))
     groups = _groups(recordings)
-    pairs = recordings.select(
-        "audio_hash", stratum=pl.when(strata.list.len() > 0).then(strata).otherwise([""])
-    )
+    pairs = recordings.select("audio_hash", stratum=pl.when(strata.list.len() > 0).then(strata).otherwise([""]))
     pairs = pairs.with_row_index("row").explode("stratum")
     folds = _spread(groups[pairs["row"].to_numpy()], _numbered(pairs["stratum"]))[groups]
     # Holding out a species that lies in one fold would leave nothing to learn it from.

@@ -36,9 +36,7 @@ class Packer:
     def __init__(self, folder: Path, digest: str, codec: Codec, sample_rate: int) -> None:
         self.folder, self.codec, self.sample_rate = folder, codec, sample_rate
         saved = folder / PROGRESS
-        self.progress = (
-            Progress.model_validate_json(saved.read_bytes()) if saved.exists() else Progress(digest=digest)
-        )
+        self.progress = Progress.model_validate_json(saved.read_bytes()) if saved.exists() else Progress(digest=digest)
         if self.progress.digest != digest or not all(path.exists() for path in self.tars):
             saved.unlink(missing_ok=True)
             self.progress = Progress(digest=digest)

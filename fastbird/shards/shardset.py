@@ -71,9 +71,7 @@ class ShardSet:
             return cls(sets[0])
         if sets:
             raise FastbirdError(f"There are several shard sets ({some(sets)}). Choose one with --data.")
-        raise FastbirdError(
-            "There is no shard set in shards/. Run `fastbird shard --src DIR`, or give --data."
-        )
+        raise FastbirdError("There is no shard set in shards/. Run `fastbird shard --src DIR`, or give --data.")
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -88,9 +86,7 @@ class ShardSet:
     def frame_offsets(self) -> np.ndarray:
         """Every FLAC frame's offset in its member, then the member's end. Mapped, not loaded."""
         offsets = np.memmap(self._frames_path, "<u4", "r").view(np.ndarray)
-        if (
-            self.index["first_frame"] + (self.index["samples"] - 1) // FRAME_SAMPLES + 1 >= len(offsets)
-        ).any():
+        if (self.index["first_frame"] + (self.index["samples"] - 1) // FRAME_SAMPLES + 1 >= len(offsets)).any():
             raise FastbirdError(f"{self._frames_path} does not fit the index. Shard the recordings again.")
         return offsets
 
@@ -123,15 +119,12 @@ class ShardSet:
         """Names the audio, labels and folds, whatever the codec and wherever the set lies."""
         rows = self.index["audio_hash", "gain", "primary", "secondary", "absent", "fold"].rows()
         spans = None if self.spans is None else self.spans.rows()
-        return hashlib.sha256(
-            ascii((self.classes, self.manifest.labelling, rows, spans)).encode()
-        ).hexdigest()
+        return hashlib.sha256(ascii((self.classes, self.manifest.labelling, rows, spans)).encode()).hexdigest()
 
     def damaged(self, recording: int) -> FastbirdError:
         row = self.index.row(recording, named=True)
         return FastbirdError(
-            f"{self.tars[row['shard']]} is damaged in the recording {row['file']}. "
-            "Copy or shard the set again."
+            f"{self.tars[row['shard']]} is damaged in the recording {row['file']}. Copy or shard the set again."
         )
 
     def summary(self) -> dict[str, Any]:
@@ -150,11 +143,7 @@ class ShardSet:
     def _whole(self, stored: StoredFile, shard: int | None = None) -> Path:
         path = inside(self.path, stored.name)
         if (size := path.stat().st_size) != stored.size:
-            lost = self.index.filter(
-                pl.col("shard").eq_missing(shard), pl.col("offset") + pl.col("size") > size
-            )
+            lost = self.index.filter(pl.col("shard").eq_missing(shard), pl.col("offset") + pl.col("size") > size)
             loss = f", and has lost {some(lost['file'], 3)}" if lost.height else ""
-            raise FastbirdError(
-                f"{path} has {size} bytes, not {stored.size}{loss}. Copy or shard the set again."
-            )
+            raise FastbirdError(f"{path} has {size} bytes, not {stored.size}{loss}. Copy or shard the set again.")
         return path

@@ -54,12 +54,7 @@ class SideTable:
 
     @classmethod
     def write(
-        cls,
-        data: ShardSet,
-        name: TableName,
-        parts: Iterable[pl.DataFrame],
-        source: str,
-        learnt: Iterable[str],
+        cls, data: ShardSet, name: TableName, parts: Iterable[pl.DataFrame], source: str, learnt: Iterable[str]
     ) -> "SideTable":
         description = Description(data=data.fingerprint, source=source, learnt=sorted(learnt))
         metadata = {"format_version": str(_FORMAT_VERSION), "description": description.model_dump_json()}
@@ -78,9 +73,7 @@ class SideTable:
         return file_sha256(self.path)
 
     def summary(self) -> dict[str, Any]:
-        counts = pl.scan_parquet(self.path, glob=False).select(
-            rows=pl.len(), recordings=pl.col("file").n_unique()
-        )
+        counts = pl.scan_parquet(self.path, glob=False).select(rows=pl.len(), recordings=pl.col("file").n_unique())
         return {"path": str(self.path), "table": self.name} | counts.collect().row(0, named=True)
 
 

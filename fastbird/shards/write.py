@@ -22,15 +22,7 @@ from fastbird.shards.codec import Codec
 from fastbird.shards.encode import Encoded, encode_file
 from fastbird.shards.folds import with_folds
 from fastbird.shards.packing import PROGRESS, Packer
-from fastbird.shards.shardset import (
-    ALWAYS_TRAIN,
-    DEFAULT_ROOT,
-    FRAMES,
-    INDEX,
-    SPANS,
-    ShardManifest,
-    ShardSet,
-)
+from fastbird.shards.shardset import ALWAYS_TRAIN, DEFAULT_ROOT, FRAMES, INDEX, SPANS, ShardManifest, ShardSet
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +81,7 @@ def shard(
             _finish(catalog, packer)
         elif finished.source_digest != digest:
             raise FastbirdError(
-                f"{folder} was made from other recordings, labels or options. "
-                "Delete it, or choose another --out."
+                f"{folder} was made from other recordings, labels or options. Delete it, or choose another --out."
             )
         else:
             log.info("%s is up to date", folder)
@@ -109,15 +100,7 @@ def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
     with ThreadPoolExecutor() as threads:
         checksums = list(threads.map(checksum, catalog.recordings["file"]))
     spans = None if catalog.spans is None else catalog.spans.rows()
-    source = (
-        codec,
-        sample_rate,
-        catalog.labelling,
-        catalog.taxonomy,
-        catalog.recordings.rows(),
-        spans,
-        checksums,
-    )
+    source = (codec, sample_rate, catalog.labelling, catalog.taxonomy, catalog.recordings.rows(), spans, checksums)
     return hashlib.sha256(ascii(source).encode()).hexdigest()
 
 
@@ -141,10 +124,7 @@ def _bytes_of(paths: Sequence[Path]) -> int:
 def _require_room(paths: Sequence[Path], packer: Packer) -> None:
     sample = paths[:_FILES_TO_SIZE_UP]  # they are shuffled
     seconds = sum(map(expected_seconds, sample)) * _bytes_of(paths) / max(_bytes_of(sample), 1)
-    needed, free = (
-        seconds * packer.sample_rate * _BYTES_A_SAMPLE[packer.codec],
-        shutil.disk_usage(packer.folder).free,
-    )
+    needed, free = (seconds * packer.sample_rate * _BYTES_A_SAMPLE[packer.codec], shutil.disk_usage(packer.folder).free)
     if needed > free:
         raise FastbirdError(
             f"The shards need about {needed / 1e9:.3g} GB, and the disk of {packer.folder} has {free / 1e9:.3g} GB "
@@ -163,9 +143,7 @@ def _pack(catalog: Catalog, packer: Packer, strict: bool, workers: int | None) -
     paths = [catalog.paths[row["file"]] for row in rows]
     _require_room(paths, packer)
     with closing(_encode_all(paths, packer.sample_rate, packer.codec, workers)) as results:
-        for row, audio in zip(
-            rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True
-        ):
+        for row, audio in zip(rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True):
             if isinstance(audio, UnreadableAudioError):
                 report_problem(row["file"], str(audio), strict)
                 progress.unreadable[row["file"]] = str(audio)
@@ -209,18 +187,10 @@ def _finish(catalog: Catalog, packer: Packer) -> None:
 
 
 def _within_audio(spans: pl.DataFrame, index: pl.DataFrame, sample_rate: int) -> pl.DataFrame:
-    spans = spans.join(
-        index.select("file", seconds=pl.col("samples") / sample_rate), "file", maintain_order="left"
-    )
+    spans = spans.join(index.select("file", seconds=pl.col("samples") / sample_rate), "file", maintain_order="left")
     beyond = spans["start"] >= spans["seconds"]
     if beyond.any():
-        log.warning(
-            "Ignoring %d labels past the end of: %s",
-            beyond.sum(),
-            some(spans["file"].filter(beyond).unique()),
-        )
+        log.warning("Ignoring %d labels past the end of: %s", beyond.sum(), some(spans["file"].filter(beyond).unique()))
     if beyond.all():
         raise FastbirdError("No label lies within a readable recording.")
-    return (
-        spans.filter(~beyond).with_columns(end=pl.min_horizontal("end", "seconds")).drop("seconds").rechunk()
-    )
+    return spans.filter(~beyond).with_columns(end=pl.min_horizontal("end", "seconds")).drop("seconds").rechunk()

@@ -29,11 +29,7 @@ def draw_batch(job: Job, feed: Feed, world: World, folder: Path) -> None:
     ):
         left, top = number % _COLUMNS * (_WIDTH + 4), number // _COLUMNS * (_HEIGHT + _CAPTION)
         sheet.paste(spectrogram_image(levels, (_WIDTH, _HEIGHT)), (left, top + _CAPTION))
-        strongest = [
-            f"{job.classes[at][:20]} {targets[at]:.2f}" for at in (-targets).argsort()[:4] if targets[at]
-        ]
-        ImageDraw.Draw(sheet).text(
-            (left + 2, top + 6), ", ".join(strongest) or "no label", "black", font_size=12
-        )
+        strongest = [f"{job.classes[at][:20]} {targets[at]:.2f}" for at in (-targets).argsort()[:4] if targets[at]]
+        ImageDraw.Draw(sheet).text((left + 2, top + 6), ", ".join(strongest) or "no label", "black", font_size=12)
     with atomic(folder / "batch.png") as scratch:
         sheet.save(scratch, "PNG")

@@ -101,9 +101,7 @@ def build_terms(job: Job, network: Classifier) -> list[tuple[float, LossTerm]]:
         else:
             terms.append((spec.weight, plain_term(spec)))
     terms += [(1.0, term) for term in job.options.loss]
-    network.auxiliary.update(
-        {str(at): term for at, (_, term) in enumerate(terms) if isinstance(term, nn.Module)}
-    )
+    network.auxiliary.update({str(at): term for at, (_, term) in enumerate(terms) if isinstance(term, nn.Module)})
     return terms
 
 
@@ -154,14 +152,10 @@ def warmed_up(step: Step, batch: Batch, sizes: list[int]) -> Step:
             log.info("Micro-batches of %d rows do not fit", size)
         torch.compiler.reset()
         torch.cuda.empty_cache()
-    raise FastbirdError(
-        f"The GPU ran out of memory at {sizes[-1]} rows. Give a smaller --micro-batch or network."
-    )
+    raise FastbirdError(f"The GPU ran out of memory at {sizes[-1]} rows. Give a smaller --micro-batch or network.")
 
 
-def _micro_batch_sizes(
-    job: Job, world: World, network: Classifier, given: int | None, compiled: bool
-) -> list[int]:
+def _micro_batch_sizes(job: Job, world: World, network: Classifier, given: int | None, compiled: bool) -> list[int]:
     rows = job.recipe.batch_size // world.size
     if given is not None:
         if given not in (valid := memory.micro_batch_sizes(rows)):

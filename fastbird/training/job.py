@@ -122,9 +122,7 @@ class Job:
         if self.init:
             network = self.init.recipe.network.model_dump(mode="json", exclude_none=True)
             inherited = {
-                f"network.{key}": network[key]
-                for key in ("arch", "pretrained", "squeezeformer")
-                if key in network
+                f"network.{key}": network[key] for key in ("arch", "pretrained", "squeezeformer") if key in network
             }
         return load_recipe(options.recipe, {**inherited, **options.overrides, **given})
 

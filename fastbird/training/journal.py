@@ -40,9 +40,7 @@ class Tally:
 class Journal:
     """On resuming, what was written after the checkpoint is taken back."""
 
-    def __init__(
-        self, folder: Path, steps: int, batch_size: int, done: int, saved: dict[str, Any] | None
-    ) -> None:
+    def __init__(self, folder: Path, steps: int, batch_size: int, done: int, saved: dict[str, Any] | None) -> None:
         self._path, self._batch_size = folder / METRICS, batch_size
         self.epochs: list[dict[str, Any]] = saved["epochs"] if saved else []
         self._epoch = Tally(**saved["epoch"]) if saved else Tally()
@@ -56,9 +54,7 @@ class Journal:
         return {"epochs": self.epochs, "epoch": asdict(self._epoch)}
 
     def add(self, recent: Tally) -> None:
-        self._epoch = Tally(
-            **{name: total + getattr(recent, name) for name, total in asdict(self._epoch).items()}
-        )
+        self._epoch = Tally(**{name: total + getattr(recent, name) for name, total in asdict(self._epoch).items()})
         self._done += recent.steps
         self._bar.set_postfix_str(_describe(recent.figures(self._batch_size)), refresh=False)
         self._bar.update(recent.steps)
@@ -75,9 +71,7 @@ class Journal:
                     self._board.add_scalar(f"{group}/{name}", value, self._done)
         self._draw()
         pace = (time.monotonic() - self._started) / (self._done - self._done_at_start)
-        score = (
-            "" if validation.get("roc_auc") is None else f", validation ROC-AUC {validation['roc_auc']:.3f}"
-        )
+        score = "" if validation.get("roc_auc") is None else f", validation ROC-AUC {validation['roc_auc']:.3f}"
         left = tqdm.format_interval(pace * (self._steps - self._done))
         log.info("Epoch %d: %s%s, %s left", epoch, _describe(figures), score, left)
 
@@ -88,9 +82,7 @@ class Journal:
     def _draw(self) -> None:
         charts = []
         for name, title in _CURVES.items():
-            if points := [
-                (record["epoch"], record[name]) for record in self.epochs if record.get(name) is not None
-            ]:
+            if points := [(record["epoch"], record[name]) for record in self.epochs if record.get(name) is not None]:
                 charts.append(line_chart(title, "epoch", [x for x, _ in points], [y for _, y in points]))
         write_bytes(self._path.with_name("curves.svg"), charts_file(charts).encode())
 

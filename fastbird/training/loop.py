@@ -91,28 +91,15 @@ def _complete(job: Job, world: World, folder: Path) -> None:
 
 
 def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
-    log.info(
-        f"Resuming {folder} after step {checkpoint['steps_done']}" if checkpoint else f"Starting {folder}"
-    )
+    log.info(f"Resuming {folder} after step {checkpoint['steps_done']}" if checkpoint else f"Starting {folder}")
     log.info(
         "%d recordings train and %d validate; %d steps of %d rows in micro-batches of %d; %s, %s, %s loader",
-        *(
-            int((~job.sources.held_out).sum()),
-            len(job.validation),
-            job.steps,
-            job.recipe.batch_size,
-            step.micro_batch,
-        ),
-        *(
-            step.world.device,
-            str(step.world.half_precision or torch.float32).removeprefix("torch."),
-            feed.loader,
-        ),
+        *(int((~job.sources.held_out).sum()), len(job.validation), job.steps, job.recipe.batch_size, step.micro_batch),
+        *(step.world.device, str(step.world.half_precision or torch.float32).removeprefix("torch."), feed.loader),
     )
     if job.leaked:
         log.warning(
-            "Leaving %d recordings out of validation, because they reach this run through its other inputs",
-            job.leaked,
+            "Leaving %d recordings out of validation, because they reach this run through its other inputs", job.leaked
         )
     if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
         log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))
@@ -135,9 +122,7 @@ def _fit(
     with ExitStack() as stack:
         if step.world.leads:
             saved = checkpoint["journal"] if checkpoint else None
-            journal = stack.enter_context(
-                closing(Journal(folder, job.steps, job.recipe.batch_size, done, saved))
-            )
+            journal = stack.enter_context(closing(Journal(folder, job.steps, job.recipe.batch_size, done, saved)))
         interrupted = stack.enter_context(deferred_interrupts())
         for recent in stack.enter_context(closing(_stretches(job, step, feed, done))):
             done += recent.steps
@@ -157,10 +142,7 @@ def _fit(
                 if stopping or done == job.steps or saver.is_due(epoch_ended):
                     saver.save(
                         Checkpoint(
-                            steps_done=done,
-                            update=step.update.state_dict(),
-                            journal=journal.state_dict(),
-                            best=best,
+                            steps_done=done, update=step.update.state_dict(), journal=journal.state_dict(), best=best
                         )
                     )
             if stopping:

@@ -74,10 +74,7 @@ class TaxonTerm(nn.Module):
         self.register_buffer("members", members, persistent=False)
 
     def forward(self, output: Output, batch: Batch) -> Tensor:
-        targets, weights = (
-            batch.targets @ self.members,
-            batch.weights @ self.members / self.members.sum(dim=0),
-        )
+        targets, weights = (batch.targets @ self.members, batch.weights @ self.members / self.members.sum(dim=0))
         logits = self.linear(output.embedding.float())
         return functional.binary_cross_entropy_with_logits(logits, targets.clamp(max=1), weights)
 

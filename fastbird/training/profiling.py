@@ -60,13 +60,9 @@ def profile(
     if steps is not None and steps < 1:
         raise FastbirdError("--steps must be at least 1.")
     if trace and (loader_only or Path(trace).exists() or not Path(trace).parent.is_dir()):
-        raise FastbirdError(
-            "--trace takes a new file in an existing folder, and does not go with --loader-only."
-        )
+        raise FastbirdError("--trace takes a new file in an existing folder, and does not go with --loader-only.")
     with joined_world(job.options.device) as world, closing(build_feed(job, world)) as feed:
-        result = Profile(
-            device_name(world.device), feed.loader, feed.threads, _loader_rate(job.plan, feed, world)
-        )
+        result = Profile(device_name(world.device), feed.loader, feed.threads, _loader_rate(job.plan, feed, world))
         if loader_only:
             return result
         step = build_step(job, world, starting_weights=False, micro_batch=job.options.micro_batch)
@@ -158,10 +154,7 @@ def diagnose(result: Profile, job: Job, world: World) -> tuple[str, str]:
     if loader_is_slow and result.train_rows_per_s < (1 - _NOTABLE_DATA_COST) * result.replay_rows_per_s:
         if result.loader == "triton" or job.data.manifest.codec == "wav":
             return "loader", "Raise --threads, or move the shards to a faster disk."
-        return (
-            "loader",
-            "Use --loader triton." if on_gpu else "Shard with --codec wav, which needs no decoding.",
-        )
+        return ("loader", "Use --loader triton." if on_gpu else "Shard with --codec wav, which needs no decoding.")
     times = dict(result.stage_ms)
     times["network"] = times.pop("forward") + times.pop("backward")
     slowest = max(times, key=times.__getitem__)

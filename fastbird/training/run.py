@@ -44,19 +44,11 @@ class Identity(Record):
 
     def require_same(self, stored: "Identity", folder: Path) -> None:
         if self != stored:
-            hashed = [
-                name
-                for name in self.inputs | stored.inputs
-                if self.inputs.get(name) != stored.inputs.get(name)
-            ]
+            hashed = [name for name in self.inputs | stored.inputs if self.inputs.get(name) != stored.inputs.get(name)]
             plain = [
-                text.removeprefix("recipe.")
-                for text in differences(stored, self)
-                if not text.startswith("inputs.")
+                text.removeprefix("recipe.") for text in differences(stored, self) if not text.startswith("inputs.")
             ]
-            detail = (
-                "; ".join([*(f"other {name}" for name in hashed), *plain][:4]) or "its lists in another order"
-            )
+            detail = "; ".join([*(f"other {name}" for name in hashed), *plain][:4]) or "its lists in another order"
             raise FastbirdError(f"{folder} is a different run: it has {detail}. Choose another --out.")
 
 
@@ -118,18 +110,12 @@ class Run:
         try:
             network.load_state_dict(safetensors.torch.load_file(inside(self.path, WEIGHTS)))
         except (safetensors.SafetensorError, RuntimeError) as error:
-            raise FastbirdError(
-                f"{self.path / WEIGHTS} is damaged, or does not fit the run's network."
-            ) from error
+            raise FastbirdError(f"{self.path / WEIGHTS} is damaged, or does not fit the run's network.") from error
         return network.eval().requires_grad_(False)
 
     def scorer(self, device: str = "cpu") -> NetworkScorer:
         return NetworkScorer(
-            self.network().to(choose_device(device)),
-            self.recipe,
-            self.classes,
-            self.weights_sha256,
-            self.learnt,
+            self.network().to(choose_device(device)), self.recipe, self.classes, self.weights_sha256, self.learnt
         )
 
     def data(self) -> ShardSet:

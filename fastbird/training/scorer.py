@@ -43,14 +43,11 @@ class NetworkScorer(Scorer):
         with torch.autocast(self.device.type, enabled=False):
             spectrograms = self.frontend(windows)
         parts = [
-            scored(self.network, part)
-            for part in spectrograms.split(len(windows) if windows.is_cuda else _CPU_ROWS)
+            scored(self.network, part) for part in spectrograms.split(len(windows) if windows.is_cuda else _CPU_ROWS)
         ]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def outputs(self, windows: np.ndarray) -> Outputs:
         given = torch.from_numpy(windows).to(self.device)
         copies = [self.on_device(given.roll(shift, 1)) for shift in self.shifts]
-        return {
-            name: torch.stack([copy[name] for copy in copies]).mean(0).cpu().numpy() for name in copies[0]
-        }
+        return {name: torch.stack([copy[name] for copy in copies]).mean(0).cpu().numpy() for name in copies[0]}

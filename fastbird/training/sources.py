@@ -71,9 +71,7 @@ class Sources:
         return sets | {f"{table.name} table of set {number}": table.sha256 for number, table in self.tables}
 
     def targets(self) -> Targets:
-        return Targets(
-            self.pool, self.roles, self.pool.sets[0].classes, self.recipe.targets, self.annotations
-        )
+        return Targets(self.pool, self.roles, self.pool.sets[0].classes, self.recipe.targets, self.annotations)
 
     def plan(self, seed: int) -> CropPlan:
         recipe, pool, window = self.recipe, self.pool, self.recipe.window_samples
@@ -104,8 +102,7 @@ class Sources:
         needs: dict[TableName, object] = {
             "calls": is_focal and targets.call_weights,
             "frames": is_focal and targets.secondary_threshold is not None,
-            "scores": (labelled and targets.soft)
-            or (role == "unlabelled" and self.recipe.uses("soundscape-mix")),
+            "scores": (labelled and targets.soft) or (role == "unlabelled" and self.recipe.uses("soundscape-mix")),
             "embeddings": labelled and self.recipe.uses("cosine"),
         }
         return [name for name, is_needed in needs.items() if is_needed]
@@ -126,20 +123,14 @@ class Sources:
                 )
             if strangers := sorted(set(data.classes) - set(main.classes)):
                 log.warning(
-                    "Ignoring %d classes of %s that %s lacks: %s",
-                    len(strangers),
-                    data.path,
-                    main.path,
-                    some(strangers),
+                    "Ignoring %d classes of %s that %s lacks: %s", len(strangers), data.path, main.path, some(strangers)
                 )
         named = [
             *recipe.targets.scored,
             *(name for step in recipe.postprocess for name in getattr(step, "classes", ())),
         ]
         if unknown := [name for name in named if name not in self.classes]:
-            raise FastbirdError(
-                f"The recipe names {some(unknown)}, which {main.path} does not have as a class."
-            )
+            raise FastbirdError(f"The recipe names {some(unknown)}, which {main.path} does not have as a class.")
         if len(self.classes) == 1 and not self._has_negatives():
             raise FastbirdError(
                 f"Every recording holds {self.classes[0]}, so there is nothing to tell it from. "
@@ -150,11 +141,7 @@ class Sources:
         labelled = np.isin(self.pool.set_of, self._labelled_sets)
         primary = self.pool.index["primary"].filter(labelled)
         made_up = any(getattr(spec, "alone", 0) for spec in self.recipe.waveform)
-        return (
-            made_up
-            or primary.has_nulls()
-            or (self.recipe.targets.classes == "species" and primary.n_unique() > 1)
-        )
+        return made_up or primary.has_nulls() or (self.recipe.targets.classes == "species" and primary.n_unique() > 1)
 
 
 def _require_given_if_used(recipe: Recipe, fold: int | None, noise: object, unlabelled: object) -> None:
@@ -174,10 +161,6 @@ def _require_given_if_used(recipe: Recipe, fold: int | None, noise: object, unla
         ("--unlabelled", unlabelled, hears_unlabelled, hears_unlabelled, "soundscapes"),
     ):
         if is_needed and given is None:
-            raise FastbirdError(
-                f"This recipe needs {option}: a set of {what}, from `fastbird shard --unlabelled`."
-            )
+            raise FastbirdError(f"This recipe needs {option}: a set of {what}, from `fastbird shard --unlabelled`.")
         if given is not None and not is_used:
-            raise FastbirdError(
-                f"This recipe has no use for {option}. `fastbird recipes` lists those that do."
-            )
+            raise FastbirdError(f"This recipe has no use for {option}. `fastbird recipes` lists those that do.")

@@ -19,13 +19,9 @@ _GPU_ROWS = 128
 
 def require_fit(teacher: Run, recipe: Recipe, classes: Sequence[str]) -> None:
     if odd := sorted(set(teacher.classes) ^ set(classes)):
-        raise FastbirdError(
-            f"The teacher {teacher.path} and the shard set differ in the classes {some(odd)}."
-        )
+        raise FastbirdError(f"The teacher {teacher.path} and the shard set differ in the classes {some(odd)}.")
     unlike = differences(teacher.recipe.frontend, recipe.frontend)
-    if (
-        recipe.frontend.size and teacher.recipe.plan.seconds != recipe.plan.seconds
-    ):  # a resize is for one window
+    if recipe.frontend.size and teacher.recipe.plan.seconds != recipe.plan.seconds:  # a resize is for one window
         unlike.append(f"plan.seconds {teacher.recipe.plan.seconds}, not {recipe.plan.seconds}")
     if unlike:
         raise FastbirdError(

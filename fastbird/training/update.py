@@ -20,9 +20,7 @@ class Update:
     def __init__(self, network: Classifier, spec: AdamwSpec, world: World, steps: int) -> None:
         self.network, self.spec, self.steps = network, spec, steps
         self.average = deepcopy(network).eval().requires_grad_(False)
-        self._optimizer = torch.optim.AdamW(
-            _decay_groups(network), spec.lr, weight_decay=spec.weight_decay, fused=True
-        )
+        self._optimizer = torch.optim.AdamW(_decay_groups(network), spec.lr, weight_decay=spec.weight_decay, fused=True)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.half_precision == torch.float16)
         self._live, self._averaged = _floats(network), _floats(self.average)
 
@@ -33,9 +31,7 @@ class Update:
         """Leave the gradients to step with, and return the loss. `accumulate` is a forward and backward pass."""
         loss, perturbation = accumulate(), self.spec.perturbation
         if perturbation and step >= perturbation.start * self.steps:
-            weights: list[Tensor] = [
-                weight for weight in self.network.parameters() if weight.grad is not None
-            ]
+            weights: list[Tensor] = [weight for weight in self.network.parameters() if weight.grad is not None]
             with restored([*weights, *self.network.buffers()]):
                 _ascend(weights, perturbation.size)
                 self._optimizer.zero_grad()
@@ -66,17 +62,13 @@ class Update:
     def state_dict(self) -> dict[str, Any]:
         """Unpadded and on the host, so that it loads on any device."""
         unpadded, states = self.network.unpadded, self._optimizer.state
-        stepped = {
-            name: states[weight] for name, weight in self.network.named_parameters() if weight in states
-        }
+        stepped = {name: states[weight] for name, weight in self.network.named_parameters() if weight in states}
         return {
             "network": unpadded(self.network.state_dict()),
             "average": unpadded(self.average.state_dict()),
             "steps": {name: state["step"].cpu() for name, state in stepped.items()},
             "scaler": self._scaler.state_dict(),
-        } | {
-            moment: unpadded({name: state[moment] for name, state in stepped.items()}) for moment in _MOMENTS
-        }
+        } | {moment: unpadded({name: state[moment] for name, state in stepped.items()}) for moment in _MOMENTS}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         copy_into(self.network.state_dict(), saved["network"])

@@ -29,9 +29,7 @@ class Validation:
         self._job, self._world, self._feed, self._batch_size = job, world, feed, batch_size
         self._scorer = NetworkScorer(network, job.recipe, job.classes)
         self._pool, self._window, targets = job.sources.pool, job.recipe.window_samples, job.recipe.targets
-        self._labels = Targets(
-            self._pool, job.sources.roles, job.data.classes, TargetsSpec(classes=targets.classes)
-        )
+        self._labels = Targets(self._pool, job.sources.roles, job.data.classes, TargetsSpec(classes=targets.classes))
         self._counted = np.isin(job.classes, targets.scored or job.classes)
         every = stretches.labelled(self._pool, 0, self._window)
         held_out = every.where(np.isin(every.recording, job.validation))
@@ -42,11 +40,7 @@ class Validation:
     def metrics(self) -> dict[str, float | None]:
         if not len(self._job.validation):
             return {}
-        ways = {
-            "openings": self._on_openings,
-            "recordings": self._on_recordings,
-            "soundscapes": self._on_soundscapes,
-        }
+        ways = {"openings": self._on_openings, "recordings": self._on_recordings, "soundscapes": self._on_soundscapes}
         truth, scores = ways["openings" if self._is_timed else self._job.recipe.validation.crops]()
         return metrics.summary(truth[:, self._counted], scores[:, self._counted])
 
@@ -56,9 +50,7 @@ class Validation:
         times = np.stack([crops.start, crops.start + crops.length], axis=1) / self._pool.sample_rate
         files = self._pool.index["file"].gather(crops.recording)
         table = scores_frame(
-            [(file, *pair) for file, pair in zip(files, times.tolist(), strict=True)],
-            scores,
-            self._job.classes,
+            [(file, *pair) for file, pair in zip(files, times.tolist(), strict=True)], scores, self._job.classes
         )
         labels = pl.Series("label", [";".join(classes[row]) or NO_BIRD for row in truth], pl.String)
         return table, table.select("file", "start", "end", labels)
@@ -114,9 +106,7 @@ class Validation:
             self._crops(*np.concatenate([(side.recording[rows], side.start[rows]) for side in sides], axis=1))
             for rows in parts
         )
-        heard: Callable[[Tensor], Tensor] = (
-            (lambda rows: _in_noise(rows, snr_db)) if noise else (lambda rows: rows)
-        )
+        heard: Callable[[Tensor], Tensor] = (lambda rows: _in_noise(rows, snr_db)) if noise else (lambda rows: rows)
         scored = [torch.empty(0, len(self._job.classes), device=world.device)]
         world.copy_from_leader(self._scorer.network.buffers())  # batch norm's statistics differ by rank
         with closing(self._feed.batches(plan)) as batches, world.autocast():

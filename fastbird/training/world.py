@@ -75,9 +75,7 @@ def joined_world(device_name: str) -> Iterator[World]:
     if starts_group:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        place = (
-            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-        )
+        place = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
         yield World(device, *place)
     finally:
         if starts_group:

@@ -47,9 +47,7 @@ def write_training_set(folder: Path, per_species: int, seed: int = 0) -> None:
         for number in range(per_species):
             seconds, name = random.uniform(3, 9), f"{species}/{number:03d}.wav"
             starts = np.arange(random.uniform(0, 1), seconds - _CALL_SECONDS, random.uniform(1.2, 2))
-            write_wav(
-                folder / "train_audio" / name, recording([(species, at) for at in starts], seconds, random)
-            )
+            write_wav(folder / "train_audio" / name, recording([(species, at) for at in starts], seconds, random))
             rows.append((species, "[]", name))
     _write_csv(folder / "train_metadata.csv", ("primary_label", "secondary_labels", "filename"), rows)
 
