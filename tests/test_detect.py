@@ -132,7 +132,7 @@ def test_birdnets_results_are_scored_on_their_own_windows():
 
 def test_a_nan_score_is_never_a_detection():
     SCORES.with_columns(owl=float("nan")).write_csv("s.csv")
-    with pytest.raises(FastbirdError, match="owl must be a number"):
+    with pytest.raises(FastbirdError, match="owl are not all probabilities"):
         fastbird.detect("s.csv")
 
 

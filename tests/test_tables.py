@@ -7,7 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastbird import FastbirdError, labels
+from fastbird import FastbirdError
+from fastbird.labels.matching import FileMatcher
+from fastbird.labels.metadata import read_metadata
+from fastbird.labels.timed import KNOWN_COLUMNS
 from fastbird.scores import read_scores, scores_frame, write_parts
 from fastbird.tables import read_table
 
@@ -30,7 +33,7 @@ def saved(rows=ROWS, encoding="utf-8", before="", **dialect):
 
 def table_of(content):
     Path("t [1].csv").write_bytes(content)
-    return read_table(Path("t [1].csv"), labels.KNOWN_COLUMNS)
+    return read_table(Path("t [1].csv"), KNOWN_COLUMNS)
 
 
 VARIANTS = {
@@ -51,7 +54,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_table_reads_the_same_however_it_was_saved(name):
-    assert labels.metadata(table_of(VARIANTS[name])).rows() == EXPECTED
+    assert read_metadata(table_of(VARIANTS[name])).rows() == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,7 @@ def test_a_table_reads_the_same_however_it_was_saved(name):
 )
 def test_a_bad_table_gets_a_message_that_names_the_cause(content, message):
     with pytest.raises(FastbirdError, match=message):
-        labels.metadata(table_of(content))
+        read_metadata(table_of(content))
 
 
 names = st.text("ab=+-@'\",; é1", min_size=1, max_size=6).map(str.strip).filter(bool)
@@ -84,7 +87,7 @@ def test_scores_come_back_as_written_and_no_cell_is_a_formula(file, classes, nam
 
 
 def test_file_names_match_with_or_without_folders_and_extensions():
-    matcher = labels.FileMatcher(["a/x.WAV", "b/x.WAV", "y.1.ogg", "y.2.ogg", "7019_COR_20190904.ogg"])
+    matcher = FileMatcher(["a/x.WAV", "b/x.WAV", "y.1.ogg", "y.2.ogg", "7019_COR_20190904.ogg"])
     assert matcher.find("C:\\data\\b\\x.wav") == matcher.find("x.wav", folder_hint="b") == "b/x.WAV"
     assert matcher.find("y.1") == matcher.find("somewhere/y.1.mp3") == "y.1.ogg"
     assert matcher.find("7019_COR") == "7019_COR_20190904.ogg"

@@ -1,8 +1,10 @@
 """Quantising one graph with NNCF, leaving in float the layers that move its scores most."""
 
 import logging
+import sys
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from fastbird.inference.runtime import compile_graph, openvino  # first: it turn
 import nncf  # isort: skip
 
 log = logging.getLogger(__name__)
-nncf.disable_logging()
+nncf.set_log_level(logging.ERROR)
 
 _FLOAT_SHARES = (0.1, 0.25, 0.5)  # of the quantisers, tried in turn
 _RANKING_WINDOWS = 12
@@ -49,15 +51,16 @@ def quantise(graph: "openvino.Model", calibration: np.ndarray, in_float: Collect
     layers = layers or [node for node in nodes if node.get_type_name() == "MatMul"]
     before_last, before_first = _ancestors(layers[-1]), _ancestors(layers[0])
     outside = {node.get_friendly_name() for node in nodes} - (before_last - before_first)
-    return nncf.quantize(
-        graph,
-        nncf.Dataset(list(calibration)),
-        preset=nncf.QuantizationPreset.MIXED,
-        subset_size=len(calibration),
-        ignored_scope=nncf.IgnoredScope(names=sorted({*outside, *in_float}), validate=False),
-        # 7-bit weights, because 8-bit sums overflow on CPUs without VNNI.
-        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
-    )
+    with redirect_stdout(sys.stderr):  # where progress belongs
+        return nncf.quantize(
+            graph,
+            nncf.Dataset(list(calibration)),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(calibration),
+            ignored_scope=nncf.Scope(names=sorted({*outside, *in_float}), validate=False),
+            # 7-bit weights, because 8-bit sums overflow on CPUs without VNNI.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
+        )
 
 
 def _ancestors(node: "openvino.Node") -> set[str]:

@@ -22,7 +22,7 @@ class LogScale(nn.Module):
 
     def forward(self, power: Tensor) -> Tensor:  # [B, mels, frames]
         decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
-        # Relative to the maximum, silence is exactly 0 in every runtime.
+        # Relative to the maximum, silence is 0.
         decibels = (decibels - decibels.amax(dim=(1, 2), keepdim=True)).clamp(min=-self.top_db)
         centred = decibels - decibels.mean(dim=(2,) if self.remove_floor else (1, 2), keepdim=True)
         deviation = centred.square().mean(dim=(1, 2), keepdim=True).sqrt()

@@ -114,7 +114,8 @@ def _encode_all(
         # In runs, so that a slow disk or one long file cannot make results pile up in memory.
         for start in range(0, len(paths), 128 * workers):
             run = paths[start : start + 128 * workers]
-            yield from pool(joblib.delayed(encode_file)(path, sample_rate, codec) for path in run)
+            # Workers outlive a call, and keep the working folder that they started in.
+            yield from pool(joblib.delayed(encode_file)(path.absolute(), sample_rate, codec) for path in run)
 
 
 def _bytes_of(paths: Sequence[Path]) -> int:
