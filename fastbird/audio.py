@@ -14,7 +14,7 @@ import soxr
 from fastbird import limits
 from fastbird.audio_files import VENDOR_SUFFIXES
 from fastbird.errors import UnreadableAudioError
-from fastbird.truncation import ends_early
+from fastbird.truncation import ends_early, has_stale_header, is_open_ended
 
 _AUDIOMOTH_TRIGGERED = r"(\d{8}_\d{6}(_\d{3})?|^[0-9A-F]{8})T\.WAV$"
 # A playlist named .wav would otherwise open other files.
@@ -107,7 +107,7 @@ class AudioFile:
                         self._note_damage(seconds)
                         lost_bytes += packet.size
                     continue
-                if packet.is_corrupt:
+                if packet.is_corrupt and not is_open_ended(file):
                     self._note_damage(seconds)
                 for frame in frames:
                     rate, time = frame.sample_rate, frame.time
@@ -131,6 +131,8 @@ class AudioFile:
             self._note_damage(seconds)
         if ends_early(file, container.format.name, _declared_seconds(container) - seconds):
             self._note_damage(seconds)
+        elif has_stale_header(file, good_bytes):
+            self.damage = self.damage or f"its header ends at {seconds:.1f} s, but the file goes on; repair the header"
 
     def _note_damage(self, seconds: float) -> None:
         self.damage = self.damage or f"damaged or cut short at {seconds:.1f} s"

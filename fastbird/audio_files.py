@@ -28,7 +28,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
 
 
 def _raise(error: OSError) -> None:
-    raise FastbirdError(f"Cannot list {error.filename}: {error.strerror}.")
+    raise FastbirdError(f"Cannot list {error.filename}: {error.strerror}. Allow access, or name a folder without it.")
 
 
 def name_under(path: Path, root: Path) -> str:

@@ -4,9 +4,34 @@ import os
 from typing import BinaryIO
 
 _SLACK_SECONDS = 0.2  # encoders' delay and padding
-_UNKNOWN_SIZE = 0x7FFF_0000  # streaming writers leave a size near 2 or 4 GiB
+_SLACK_BYTES = 1 << 15  # padding to a card's cluster
+_TAGS = (b"ID3", b"id3 ", b"APETAGEX", b"LIST", b"guan", b"iXML")
+_NEAR = 1 << 16
 _LONGEST_OGG_PAGE = 65_307
 _OGG_LAST_PAGE = 4
+
+
+def is_open_ended(file: BinaryIO) -> bool:
+    """A WAV whose header gives no size ends with the file, so a short last packet is no damage."""
+    head = os.pread(file.fileno(), _NEAR, 0)
+    size = int.from_bytes(head.partition(b"data")[2][:4], "little")
+    return head.startswith(b"RIFF") and b"data" in head and (not size or _is_placeholder(size))
+
+
+def _is_placeholder(size: int) -> bool:
+    """Streaming writers leave a size near 2 or 4 GiB."""
+    return min(abs(size - 2**31), 2**32 - size) <= _NEAR
+
+
+def has_stale_header(file: BinaryIO, decoded_bytes: int) -> bool:
+    """A recorder that loses power leaves a WAV's size as last updated, and the audio after that is not read."""
+    descriptor = file.fileno()
+    size, head = os.fstat(descriptor).st_size, os.pread(descriptor, 8, 0)
+    end = 8 + int.from_bytes(head[4:], "little")
+    if not head.startswith(b"RIFF") or decoded_bytes > end or size - end < _SLACK_BYTES:
+        return False
+    rest = os.pread(descriptor, _SLACK_BYTES, end).lstrip(b"\0")
+    return bool(rest) and not rest.startswith(_TAGS)
 
 
 def ends_early(file: BinaryIO, container: str, missing_seconds: float) -> bool:
@@ -15,7 +40,7 @@ def ends_early(file: BinaryIO, container: str, missing_seconds: float) -> bool:
     size, head = os.fstat(descriptor).st_size, os.pread(descriptor, 10, 0)
     if head.startswith((b"RIFF", b"FORM")):
         declared = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
-        return size < declared < _UNKNOWN_SIZE
+        return size < declared and not _is_placeholder(declared)
     if container == "ogg":
         tail = os.pread(descriptor, _LONGEST_OGG_PAGE, max(0, size - _LONGEST_OGG_PAGE))
         page = tail[tail.rfind(b"OggS\0") :]

@@ -58,11 +58,13 @@ def test_opposite_channels_do_not_cancel_and_a_channel_can_be_chosen():
         read(path, channel=3)
 
 
-def test_a_wav_whose_header_says_size_zero_is_read_whole():
+@pytest.mark.parametrize(("size", "is_partial"), [(0, False), (2**31 - 1, False), (2**32 - 1, False), (3 << 30, True)])
+def test_a_wav_whose_header_gives_no_size_is_read_whole(size, is_partial):
     content = bytearray(write_audio("a.wav", tone(3)).read_bytes())
-    content[40:44] = bytes(4)
+    content[4:8] = content[40:44] = size.to_bytes(4, "little")
     Path("a.wav").write_bytes(content)
-    assert len(read("a.wav")) == 3 * RATE
+    audio = AudioFile(Path("a.wav"), RATE)
+    assert len(audio.read()) == 3 * RATE and bool(audio.damage) == is_partial
 
 
 @pytest.mark.parametrize("tag", [b"", b"ID3\x03\x00\x00\x00\x00\x08\x00" + bytes(1024), b"TAG" + bytes(125)])
@@ -196,3 +198,16 @@ def test_tags_in_a_windows_encoding_do_not_matter():
         file.write(np.full(RATE, 0.5))
     Path("tagged.wav").write_bytes(Path("tagged.wav").read_bytes().replace(b"Andre_", b"Andr\xe9\xff"))
     assert read("tagged.wav").tolist() == [0.5] * RATE
+
+
+def test_audio_beyond_a_stale_wav_header_is_reported_and_a_tag_there_is_not():
+    whole, first = (write_audio("a.wav", tone(seconds)).read_bytes() for seconds in (3, 1))
+    for content, is_partial in (
+        (first + whole[len(first) :], True),
+        (first + b"ID3" + whole, False),
+        (first + bytes(99_999), False),
+    ):
+        Path("a.wav").write_bytes(content)
+        audio = AudioFile(Path("a.wav"), RATE)
+        audio.read()
+        assert bool(audio.damage) == is_partial
