@@ -59,6 +59,7 @@ def read_scores(path: Path) -> pl.DataFrame:
     table = read_table(path, KEY_COLUMNS)
     file, start, end = (table.text(name).name for name in KEY_COLUMNS)
     classes = [name for name in table.columns if name not in (file, start, end)]
+    require_class_names(classes)
     keys = (table.text(file).alias("file"), table.numbers(start).alias("start"), table.numbers(end).alias("end"))
     return checked_scores(pl.DataFrame([*keys, *map(table.numbers, classes)]), str(path))
 
@@ -75,7 +76,7 @@ def _as_written(path: Path) -> pl.DataFrame:
         raise ValueError(path)
     schema = dict.fromkeys(names, pl.Float32) | {"file": pl.String, "start": pl.Float64, "end": pl.Float64}
     scores = pl.scan_csv(path, schema=schema, has_header=False, skip_rows=1, glob=False).collect(engine="streaming")  # type: ignore[arg-type]
-    if any(column.has_nulls() for column in scores):
+    if scores.is_empty() or any(column.has_nulls() for column in scores):  # to polars, a lone CR ends no line
         raise ValueError(path)
     return scores.with_columns(from_text(pl.col("file").str.strip_chars()))
 
@@ -84,10 +85,17 @@ def classes_of(scores: pl.DataFrame) -> list[str]:
     return [name for name in scores.columns if name not in KEY_COLUMNS]
 
 
+def require_class_names(classes: Iterable[str]) -> None:
+    # Polars takes `*` and `^...$` for patterns of column names.
+    if bad := [name for name in classes if name in (*KEY_COLUMNS, "*") or (name[:1], name[-1:]) == ("^", "$")]:
+        raise FastbirdError(f"A class cannot be named {some(bad)}: that cannot head its column of scores. Rename it.")
+
+
 def checked_scores(scores: pl.DataFrame, source: str) -> pl.DataFrame:
     classes = classes_of(scores)
     if not classes or not set(KEY_COLUMNS) <= set(scores.columns):
         raise FastbirdError(f"{source} needs the columns file, start and end, then one for each class.")
+    require_class_names(classes)
     scores = scores.cast(dict.fromkeys(classes, pl.Float32), strict=False)
     if bad := [name for name in classes if not scores[name].is_between(0, 1).fill_null(False).all()]:
         raise FastbirdError(f"{source}: the scores of {some(bad)} are not all probabilities from 0 to 1.")

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -64,6 +65,7 @@ class Table:
 
     source: str
     cells: pl.DataFrame
+    separator: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -94,10 +96,18 @@ class Table:
 
     def numbers(self, column: str) -> pl.Series:
         """Finite numbers, with a decimal point or a decimal comma."""
-        cells = self.cells[column]
-        values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        values = self.with_decimal_points(column).cast(pl.Float64, strict=False)
         self.refuse(~values.is_finite().fill_null(False), column, "must be a number")
         return values
+
+    def with_decimal_points(self, column: str) -> pl.Series:
+        """`1,200` is refused where its comma may group thousands."""
+        cells = self.cells[column]
+        grouped = cells.str.contains(r"^[1-9]\d{0,2},\d{3}$")
+        is_settled = (cells.str.contains(",", literal=True) & ~grouped).any()
+        if not is_settled and (self.separator == "," or cells.str.contains(".", literal=True).any()):
+            self.refuse(grouped, column, "must have a decimal point, and no comma between thousands")
+        return cells.str.replace(",", ".", literal=True)
 
     def refuse(self, bad: pl.Series, column: str, rule: str) -> None:
         """Raise for the first row where `bad` holds."""
@@ -116,22 +126,29 @@ def read_text(path: Path) -> str:
         raise FastbirdError(f"{path} is not a file.")
     if path.stat().st_size > limits.TABLE_BYTES:
         raise FastbirdError(f"{path} is larger than {limits.TABLE_BYTES / 1e6:.0f} MB. Split it.")
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    # One-character samples keep it from judging by looks, which can prefer Windows-1252 to valid UTF-8.
+    decoded = charset_normalizer.from_path(
+        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf, steps=1, chunk_size=1
+    ).best()
     if decoded is None:
         raise FastbirdError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
     return io.StringIO(str(decoded), newline=None).read()
 
 
-def read_table(path: Path, known_columns: Collection[str], text: str | None = None) -> Table:
-    """Read CSV or TSV. Its header is the line that holds most of `known_columns`; a title may come first."""
+def read_table(path: Path, known_columns: Collection[str], text: str | None = None, exact: bool = False) -> Table:
+    """Read CSV or TSV. Its header is the line that holds most of `known_columns`; a title may come first.
+
+    If `exact`, accents keep their spelling, as a path must to be opened.
+    """
     text = read_text(path) if text is None else text
     lines = text.split("\n", 50)[:50]
     header_at = _header_line(lines, known_columns)
     if header_at is None:
         raise NoHeaderError(f"{path} has no header that names any of: {some(known_columns, 12)}.")
-    separator = ","
+    separator, sniffer = ",", csv.Sniffer()
+    sniffer.preferred = ["\t", ";", ","]  # beside the others, a comma is part of a column's name
     with suppress(csv.Error):  # a single column has no separator
-        separator = csv.Sniffer().sniff(lines[header_at], ",;\t|").delimiter
+        separator = sniffer.sniff(lines[header_at], ",;\t|").delimiter
     body = io.StringIO(re.sub(r'" +(?=[,;\t|\n])', '"', text.split("\n", header_at)[-1]))
     # Strictly, or one stray quote would swallow the rows after it.
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
@@ -140,7 +157,7 @@ def read_table(path: Path, known_columns: Collection[str], text: str | None = No
         rows = [(header_at + reader.line_num, row) for row in reader]
     except csv.Error as error:
         raise FastbirdError(f"{path}, line {header_at + reader.line_num}: {error}. Check its quotes.") from error
-    return from_rows(str(path), names, rows)
+    return replace(from_rows(str(path), names, rows, exact), separator=separator)
 
 
 def from_frame(frame: pl.DataFrame) -> Table:
@@ -154,7 +171,9 @@ def _header_line(lines: Sequence[str], known_columns: Iterable[str]) -> int | No
     return hits.index(max(hits)) if max(hits) else None
 
 
-def from_rows(source: str, names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]]) -> Table:
+def from_rows(
+    source: str, names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]], exact: bool = False
+) -> Table:
     """`rows` are (line number, cells)."""
     named = {name: place for place, name in enumerate(names) if name}
     if repeated := [name for place, name in enumerate(names) if name and named[name] != place]:
@@ -164,7 +183,8 @@ def from_rows(source: str, names: Sequence[str], rows: Sequence[tuple[int, Seque
         if any(cell.strip() for cell in row[width:]):
             raise FastbirdError(f"{source}, line {line} has more cells than the header. Check its quotes.")
     columns = {name: [row[at] if at < len(row) else "" for _, row in rows] for name, at in named.items()}
-    cells = from_text(pl.all().str.strip_chars().str.normalize("NFC"))
+    stripped = pl.all().str.strip_chars()
+    cells = from_text(stripped if exact else stripped.str.normalize("NFC"))
     frame = pl.DataFrame(columns, schema=dict.fromkeys(named, pl.String)).select(cells.replace("", None))
     frame = frame.with_columns(pl.Series(_LINE, [line for line, _ in rows], dtype=pl.Int64))
     return Table(source, frame.filter(pl.any_horizontal(pl.exclude(_LINE).is_not_null())))

@@ -144,3 +144,34 @@ def test_the_report_stands_alone_and_its_errors_can_be_played(corpus, model):
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
     samples, rate = soundfile.read(io.BytesIO(base64.b64decode(re.search(r'audio/mpeg;base64,([^"]*)', page)[1])))
     assert len(samples) / rate == pytest.approx(5, abs=0.1) and samples.any()
+
+
+@pytest.mark.parametrize("out", ["s.csv", "s.parquet"])
+def test_clips_find_audio_whose_accents_were_written_by_macos(out):
+    write_audio("fore\u0302t/ e\u0301te\u0301.wav", tone(1))
+    fastbird.predict("fore\u0302t", Peak(), out=out)
+    assert fastbird.detect(out, threshold=0.1, clips="clips").clips == 1
+
+
+def test_two_results_cannot_share_a_name():
+    with pytest.raises(FastbirdError, match="different folders"):
+        fastbird.detect(SCORES, out="a", clips="./a")
+    with pytest.raises(FastbirdError, match="is in use"):
+        fastbird.evaluate(SCORES, "labels.csv", report="a", thresholds="a")
+
+
+@pytest.mark.parametrize("name", ["s.csv", "s.csv.ledger.csv"])
+def test_evaluate_never_writes_over_its_scores(name):
+    write_audio("a.wav", tone(1))
+    fastbird.predict("a.wav", Peak(), out="s.csv")
+    with pytest.raises(FastbirdError, match="is in use"):
+        fastbird.evaluate("s.csv", pl.DataFrame({"file": ["a.wav"], "label": ["peak"]}), thresholds=name)
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_a_class_named_like_a_pattern_is_refused(name):
+    Path("s.csv").write_text(f"file,start,end,{name}\na.wav,0,5,0.9\n")
+    write_audio(f"audio/{name}/a.wav", tone(1))
+    for command, path in ((fastbird.detect, "s.csv"), (fastbird.shard, "audio")):
+        with pytest.raises(FastbirdError, match="cannot be named"):
+            command(path)

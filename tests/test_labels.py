@@ -32,8 +32,10 @@ SCORES = pl.DataFrame(
         ("a.b.txt", "6.0\t7.0\towl\n\\\t500.0\t900.0\n", 1),
         ("a.b.txt", "6,5\t6,5\towl\r\n", 1),
         ("a.b.txt", "", 0),
+        ("a.b.txt", "6.0E+00\t7.0E+00\towl\n", 1),
+        ("a.b.txt", RAVEN.format("Species\tConfidence") + BOX.format("x").replace("owl", "owl\tsure"), 1),
     ],
-    ids=["Raven", "doubled views", "short rows", "header only", "Audacity", "a point", "empty"],
+    ids=["Raven", "doubled views", "short rows", "header only", "Audacity", "a point", "empty", "exponents", "sure"],
 )
 def test_one_box_gives_exactly_one_positive_window(name, text, positives):
     Path(name).write_text(text)
@@ -134,3 +136,27 @@ def test_a_lone_negative_folder_and_a_lone_positive_one_get_a_clear_message():
     write_audio("clips/-wren/a.wav", tone(1))
     with pytest.raises(FastbirdError, match="only negative examples of wren"):
         fastbird.shard("clips")
+
+
+def test_metadata_labels_map_through_the_taxonomy_however_they_were_typed():
+    for name in "abc":
+        write_audio(f"audio/{name}.wav", tone(1))
+    Path("taxonomy.csv").write_text("primary_label,common_name\nowl,Hume's Owl\nwren,Wren\n")
+    rows = "a.wav,OWL,\nb.wav,Hume\u2019s\xa0Owl,WREN\nc.wav,wren,\n"
+    Path("m.csv").write_text(f"file,label,secondary_labels\n{rows}", "utf-8")
+    data = fastbird.shard("audio", metadata="m.csv")
+    assert data.index.sort("file")["primary", "secondary"].rows() == [("owl", []), ("owl", ["wren"]), ("wren", [])]
+
+
+def test_repeated_labels_and_classes_spelt_alike_are_reported(caplog):
+    caplog.set_level("INFO", "fastbird")
+    write_audio("audio/a.wav", tone(3))
+    Path("l.csv").write_text("file,start,end,label\na,0,1,owl\na,0,1,owl\na,1,2,Owl\n")
+    fastbird.shard("audio", labels="l.csv")
+    assert "1 repeated labels" in caplog.text and "stay apart: Owl, owl" in caplog.text
+
+
+def test_unlabelled_audio_has_no_column_to_group_by():
+    write_audio("audio/a.wav", tone(1))
+    with pytest.raises(FastbirdError, match="can only be folder"):
+        fastbird.shard("audio", unlabelled=True, group_by="site")

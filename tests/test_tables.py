@@ -12,7 +12,7 @@ from fastbird.labels.matching import FileMatcher
 from fastbird.labels.metadata import read_metadata
 from fastbird.labels.timed import KNOWN_COLUMNS
 from fastbird.scores import read_scores, scores_frame, write_parts
-from fastbird.tables import read_table
+from fastbird.tables import read_table, read_text
 
 ROWS = [
     ["primary_label", "secondary_labels", "filename", "author", "rating"],
@@ -44,6 +44,7 @@ VARIANTS = {
     "old mac": saved(lineterminator="\r"),
     "all quoted": saved(quoting=csv.QUOTE_ALL),
     "semicolons": saved(delimiter=";").replace(b"4.5", b"4,5"),
+    "a comma in a column's name": saved([[*ROWS[0], "notes, other"], *ROWS[1:]], delimiter=";"),
     "title": saved(before="Birds, May 2024\n\n"),
     "case and spaces": saved(
         [[f" {name.upper()} " for name in ROWS[0]], *[[f"{cell} " for cell in row] for row in ROWS[1:]]]
@@ -94,3 +95,31 @@ def test_file_names_match_with_or_without_folders_and_extensions():
     assert matcher.find("c/x.wav") is matcher.find("y.3") is None
     with pytest.raises(FastbirdError, match="could be any of"):
         matcher.find("x.wav")
+
+
+@given(st.text("1.\t\nДмиЖфзé€邻", max_size=40))
+def test_valid_utf_8_is_never_taken_for_another_encoding(label):
+    for text in (label, f"1.500000\t2.250000\tТоми Загезу\n7.000000\t7.000000\tmésange{label}"):  # noqa: RUF001
+        Path("t.txt").write_bytes(text.encode())
+        assert read_text(Path("t.txt")) == text
+
+
+def test_a_comma_that_may_group_thousands_is_refused():
+    for content in (b'start,end\n"1,200",5\n7,9\n', b"start\tend\n1,200\t5\n7.5\t9\n"):
+        with pytest.raises(FastbirdError, match=r"line 2: start .* thousands"):
+            table_of(content).numbers("start")
+    for content in (b'start,end\n"1,200",5\n"7,0",9\n', b"start;end\n1,200;5\n7;9\n"):
+        assert table_of(content).numbers("start").to_list() == [1.2, 7]
+
+
+@pytest.mark.parametrize("name", ["bom", "windows", "old mac", "all quoted", "title"])
+def test_scores_that_were_saved_again_keep_their_rows(name):
+    options = {"bom": {"encoding": "utf-8-sig"}, "windows": {"encoding": "cp1252"}, "old mac": {"lineterminator": "\r"}}
+    options |= {"all quoted": {"quoting": csv.QUOTE_ALL}, "title": {"before": "May\n"}}
+    Path("s.csv").write_bytes(saved([["file", "start", "end", "owl"], ["é.wav", 0, 5, 0.5]], **options[name]))
+    assert read_scores(Path("s.csv")).rows() == [("é.wav", 0, 5, 0.5)]
+
+
+def test_further_labels_in_a_label_cell_are_secondary():
+    rows = read_metadata(table_of(b"file,label,secondary_labels\na,owl; blue tit,wren\nb,x,\n"))
+    assert rows["primary", "secondary"].rows() == [("owl", ["blue tit", "wren"]), ("x", [])]

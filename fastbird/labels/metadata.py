@@ -17,11 +17,14 @@ def read_metadata(table: Table) -> pl.DataFrame:
     names = listed.str.extract_all(r"""'[^']*'\s*[,\]]|"[^"]*"|[^\s\[\],;][^\[\],;]*""")
     names = names.list.eval(pl.element().str.strip_chars("'\"],; \t"))
     ratings = table.text("rating", required=False).str.replace(",", ".")
+    files, cells = table.text(*FILE_COLUMNS), table.text(*LABEL_COLUMNS)
+    labels = cells.str.extract_all(r"[^;\s](?:[^;]*[^;\s])?")
+    table.refuse(labels.list.len() == 0, cells.name, "must not be empty")
     return pl.DataFrame(
         {
-            "file": table.text(*FILE_COLUMNS),
-            "primary": table.text(*LABEL_COLUMNS),
-            "secondary": names.list.eval(pl.element().filter(pl.element() != "")),
+            "file": files,
+            "primary": labels.list.first(),
+            "secondary": labels.list.slice(1).list.concat(names.list.eval(pl.element().filter(pl.element() != ""))),
             "author": table.text("author", "recordist", required=False),
             "rating": ratings.cast(pl.Float32, strict=False),
             "license": table.text("license", "licence", required=False),

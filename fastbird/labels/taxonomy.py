@@ -61,6 +61,11 @@ def merged(classes: Iterable[str], *sources: Taxonomy) -> dict[str, Taxon]:
     }
 
 
+def folded(name: str) -> str:
+    """Without the differences of case, spaces and apostrophes that typing and pasting bring."""
+    return " ".join(name.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
+
+
 class Names:
     """Finds the class that a label means, by any of its names and in any letter case."""
 
@@ -70,11 +75,11 @@ class Names:
         for label, taxon in taxonomy.items():
             both = taxon.scientific and taxon.common and f"{taxon.scientific}_{taxon.common}"  # BirdNET's form
             for name in filter(None, (label, taxon.scientific, taxon.common, both)):
-                meanings.setdefault(name.casefold(), set()).add(label)
+                meanings.setdefault(folded(name), set()).add(label)
         self._meaning = {name: labels.pop() for name, labels in meanings.items() if len(labels) == 1}
 
     def find(self, label: str) -> str | None:
-        return label if label in self._classes else self._meaning.get(label.casefold())
+        return label if label in self._classes else self._meaning.get(folded(label))
 
     def classes_of(self, labels: pl.Series) -> pl.Series:
         """Null where a label is unknown."""

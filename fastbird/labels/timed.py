@@ -26,7 +26,7 @@ _NAMES = (*LABEL_COLUMNS, *SCIENTIFIC_COLUMNS, *COMMON_COLUMNS, "annotation", "c
 KNOWN_COLUMNS = (*FILE_COLUMNS, *LABEL_COLUMNS, "row_id", *_STARTS, *_ENDS)
 _RAVENS_OWN = r"selection|view|channel|(begin|end) .*|.*\(.*\)"  # its measurements end in their unit
 _TABLE_ENDING = r"(\.Table\.\d+|\.BirdNET)?(\.selections|\.selection\.table|\.results)?\.\w+$"
-_AUDACITY_LINE = r"\s*[\d.,]+ *\t *[\d.,]+ *(\t|\n|$)"
+_AUDACITY_LINE = r"\s*[-\d.,][-+\d.,eE]* *\t *[-\d.,][-+\d.,eE]* *(\t|\n|$)"
 _BIRDCLEF_WINDOW_SECONDS = 5
 _SPANS = {
     "file": pl.String,
@@ -60,7 +60,12 @@ def read_label_table(path: Path) -> Table:
         # Audacity has no header, and puts a label's frequencies on a line that starts with a backslash.
         lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.lstrip()[:1] != "\\"]
         return from_rows(str(path), ["start", "end", "annotation"], [(at, line.split("\t", 2)) for at, line in lines])
-    return read_table(path, KNOWN_COLUMNS, text)
+    try:
+        return read_table(path, KNOWN_COLUMNS, text)
+    except NoHeaderError as error:
+        if path.suffix.lower() != ".txt":
+            raise
+        raise NoHeaderError(f"{error} Audacity labels must start with two times and a tab between them.") from None
 
 
 def read_timed(path: Path, names: Names, column: str | None = None, group_by: str | None = None) -> TimedLabels:
@@ -83,7 +88,14 @@ def read_timed(path: Path, names: Names, column: str | None = None, group_by: st
         log.warning("Ignoring %d files that are no tables with times: %s", len(others), some(others))
     files = list(dict.fromkeys(file for part in parts for file in part.files))
     gaps: Gaps = "unchecked" if any(part.gaps == "unchecked" for part in parts) else "absent"
-    return TimedLabels(str(path), pl.concat(part.spans for part in parts).unique(maintain_order=True), files, gaps)
+    return TimedLabels(str(path), _once(pl.concat(part.spans for part in parts), str(path)), files, gaps)
+
+
+def _once(spans: pl.DataFrame, source: str) -> pl.DataFrame:
+    distinct = spans.unique(maintain_order=True)
+    if repeats := spans.height - distinct.height:
+        log.info("%d repeated labels in %s count once", repeats, source)
+    return distinct
 
 
 def timed_labels(
@@ -101,7 +113,8 @@ def timed_labels(
         bool(table.find("primary_label")) and (places["end"] - places["start"] == _BIRDCLEF_WINDOW_SECONDS).all()
     )
     cells = _label_cells(table, column, names)
-    confidence = table.numbers(found) if (found := table.find("confidence")) else None
+    # People keep a Confidence of their own, such as "sure". Only BirdNET's is used, and checked there.
+    confidence = table.text("confidence", required=False).str.replace(",", ".").cast(pl.Float64, strict=False)
     groups = table.text(group_by) if group_by else None
     spans = places.with_columns(label=cells, confidence=confidence, group=groups).cast(_SPANS)  # type: ignore[arg-type]
     if not lists_windows and cells.has_nulls():
@@ -113,9 +126,8 @@ def timed_labels(
     spans = spans.with_columns(pl.when(~label.str.to_lowercase().is_in([NO_BIRD, ""])).then(label))
     spans = spans.with_columns(names.classes_of(spans["label"]).fill_null(spans["label"]))
     files = places["file"].unique(maintain_order=True).to_list()
-    return TimedLabels(
-        table.source, spans.unique(maintain_order=True), files, "unchecked" if lists_windows else "absent"
-    )
+    spans = spans if table_name else _once(spans, table.source)  # a folder's are counted together
+    return TimedLabels(table.source, spans, files, "unchecked" if lists_windows else "absent")
 
 
 def _row_id_places(table: Table) -> pl.DataFrame:
@@ -160,7 +172,7 @@ def _label_cells(table: Table, column: str | None, names: Names) -> pl.Series:
 
 def _seconds(table: Table, column: str) -> pl.Series:
     """Seconds or H:MM:SS. `5:00` could be minutes or hours, and is refused."""
-    cells = table.cells[column].str.replace(",", ".")
+    cells = table.with_decimal_points(column)
     parts = cells.str.extract_groups(r"^(?:(\d+):(\d\d?):)?(\d*\.?\d+(?:[eE][-+]?\d+)?)$").struct.unnest()
     parts = parts.cast(pl.Float64)
     table.refuse(parts["3"].is_null(), column, "must be seconds or HH:MM:SS")

@@ -71,6 +71,8 @@ def detect(
         raise FastbirdError("Audacity takes one file of labels for each recording. Leave out --combined.")
     if clips_per_species < 1:
         raise FastbirdError("--clips-per-species must be at least 1.")
+    if out is not None and clips is not None and Path(out).resolve() == Path(clips).resolve():
+        raise FastbirdError("--out and --clips must be different folders.")
     frame = scores_of(scores)
     known = merged(classes_of(frame), read_taxonomy(Path(taxonomy)) if taxonomy else {})
     thresholds = _thresholds(threshold, _wanted(species, known), Names(known))
@@ -126,7 +128,8 @@ def _wanted(species: PathLike | Iterable[str] | None, known: Taxonomy) -> list[s
         log.warning("Ignoring %d species that are not classes: %s.%s", len(unknown), some(unknown), hint)
     if not found:
         raise FastbirdError("The list of species is empty.")
-    return [name for name in known if name in set(found.values())]
+    wanted = set(found.values())
+    return [name for name in known if name in wanted]
 
 
 def _thresholds(threshold: float | PathLike | pl.DataFrame, wanted: list[str], names: Names) -> dict[str, float]:

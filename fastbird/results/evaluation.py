@@ -1,5 +1,6 @@
 """`evaluate`: compare a scores table, or BirdNET's results, with labels."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ from fastbird.outputs import writing
 from fastbird.results.sources import audio_paths
 from fastbird.results.thresholds import find_thresholds
 from fastbird.results.truth import by_file, by_window
-from fastbird.scores import classes_of, scores_of
+from fastbird.scores import classes_of, ledger_path, scores_of
 from fastbird.tables import Table, from_frame, write_table
 
 
@@ -59,6 +60,7 @@ def evaluate(
     """
     if not (0 <= threshold <= 1 and 0 < precision <= 1):
         raise FastbirdError("--threshold and --precision must be from 0 to 1.")
+    _require_apart([scores, truth, taxonomy], [report, thresholds])
     check_gaps(gaps)
     table = None
     if isinstance(truth, pl.DataFrame) or not Path(truth).is_dir():
@@ -102,6 +104,16 @@ def evaluate(
             paths = audio_paths(frame["file"].unique(), scores, audio)
             page.write_text(render(result, aligned, frame, paths, known, precision), "utf-8")
     return result
+
+
+def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[PathLike | None]) -> None:
+    """An input that fastbird wrote would otherwise count as its own to replace."""
+    read = [Path(path) for path in inputs if isinstance(path, str | os.PathLike)]
+    taken = {path.resolve() for path in (*read, *(ledger_path(path) for path in read if path.name))}
+    for output in filter(None, outputs):
+        if Path(output).resolve() in taken:
+            raise FastbirdError(f"--report and --thresholds write files, and {output} is in use. Name a new one.")
+        taken.add(Path(output).resolve())
 
 
 def _primary_labels(table: Table, names: Names) -> pl.DataFrame:

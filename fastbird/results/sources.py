@@ -12,7 +12,7 @@ from fastbird.errors import FastbirdError, UnreadableAudioError
 from fastbird.folders import PathLike
 from fastbird.labels.matching import match_files
 from fastbird.scores import ledger_path
-from fastbird.tables import read_table
+from fastbird.tables import normal, read_table
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,9 @@ def audio_paths(files: Iterable[str], scores: object, audio: PathLike | None) ->
         return found
     if not (isinstance(scores, str | Path) and ledger_path(Path(scores)).is_file()):
         return {}
-    ledger, wanted = read_table(ledger_path(Path(scores)), ["file", "path"]), set(files)
-    return {
-        file: Path(path) for file, path in zip(ledger.text("file"), ledger.text("path"), strict=True) if file in wanted
-    }
+    ledger = read_table(ledger_path(Path(scores)), ["file", "path"], exact=True)
+    listed = dict(zip(map(normal, ledger.text("file")), ledger.text("path"), strict=True))
+    return {file: Path(path) for file in files if (path := listed.get(normal(file.strip())))}
 
 
 def clips(path: Path, times: Sequence[tuple[float, float]]) -> Iterator[tuple[int, np.ndarray]]:

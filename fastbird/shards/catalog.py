@@ -2,6 +2,7 @@
 
 import glob
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -14,9 +15,9 @@ from fastbird.errors import FastbirdError, some
 from fastbird.labels.folder_names import from_folders
 from fastbird.labels.matching import FileMatcher, match_files, refuse_shared_matches
 from fastbird.labels.metadata import NO_BIRD, read_metadata
-from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, read_taxonomy, taxa_of
+from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, folded, merged, read_taxonomy, taxa_of
 from fastbird.labels.timed import KNOWN_COLUMNS, Gaps, is_timed, read_timed
-from fastbird.scores import KEY_COLUMNS
+from fastbird.scores import require_class_names
 from fastbird.shards.shardset import Labelling
 from fastbird.tables import read_table
 
@@ -70,6 +71,8 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     if (options.gaps or options.label_column) and not options.labels:
         raise FastbirdError("--gaps and --label-column go with --labels.")
     if options.unlabelled:
+        if options.group_by not in (None, _BY_FOLDER):
+            raise FastbirdError("With --unlabelled there is no table, so --group-by can only be folder.")
         table = options.classes or options.taxonomy  # through which an outside teacher's names map
         catalog = Catalog(
             _recordings({"file": file} for file in paths), "none", taxonomy=read_taxonomy(table) if table else {}
@@ -94,7 +97,7 @@ def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog
     if options.labels:
         catalog = _from_timed(options.labels, files, names, options)
     elif metadata := options.metadata or _beside(src, [glob.escape(stem) + end for end in ("_metadata.csv", ".csv")]):
-        catalog = _from_metadata(metadata, files, options.group_by)
+        catalog = _from_metadata(metadata, files, names, options.group_by)
     else:
         catalog = _from_folders(src, files, names, options.group_by)
 
@@ -122,8 +125,10 @@ def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list
         if unlisted:
             log.warning("Adding %d classes that %s lacks: %s", len(unlisted), table, some(unlisted))
     classes = [*listed, *unlisted]
-    if reserved := set(classes) & set(KEY_COLUMNS):
-        raise FastbirdError(f"A class cannot be named {some(sorted(reserved))}: scores tables use that name.")
+    spellings = Counter(map(folded, classes))
+    if alike := [name for name in classes if spellings[folded(name)] > 1]:
+        log.warning("Classes that are spelt almost alike stay apart: %s. --classes can join them", some(alike))
+    require_class_names(classes)
     if len(classes) > limits.CLASSES:
         raise FastbirdError(f"There are {len(classes)} classes, more than {limits.CLASSES}. Give --classes.")
     return classes
@@ -166,7 +171,7 @@ def _from_folders(src: Path, files: Iterable[str], names: Names, group_by: str |
     return Catalog(_recordings(rows), "recordings", left_out)
 
 
-def _from_metadata(path: Path, files: Iterable[str], group_by: str | None) -> Catalog:
+def _from_metadata(path: Path, files: Iterable[str], names: Names, group_by: str | None) -> Catalog:
     log.info("Labels from %s", path)
     table = read_table(path, KNOWN_COLUMNS)
     if is_timed(table):
@@ -176,6 +181,11 @@ def _from_metadata(path: Path, files: Iterable[str], group_by: str | None) -> Ca
     matched = pl.Series("file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String)
     refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))
     _report_missing(rows["file"].filter(matched.is_null()).to_list(), rows.height, path)
+    secondary = [[names.find(label) or label for label in labels] for labels in rows["secondary"].to_list()]
+    rows = rows.with_columns(
+        primary=names.classes_of(rows["primary"]).fill_null(rows["primary"]),
+        secondary=pl.Series(secondary, dtype=_NAMES),
+    )
     is_bird = pl.col("primary").str.to_lowercase() != NO_BIRD
     rows = rows.with_columns(matched, pl.when(is_bird).then("primary")).drop_nulls("file")
     if repeats := rows.height - rows["file"].n_unique():
