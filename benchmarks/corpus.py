@@ -12,6 +12,7 @@ import soundfile
 
 from fastbird import ShardSet
 from fastbird.folders import StoredFile
+from fastbird.shards.codec import FRAME_SAMPLES
 from fastbird.shards.shardset import FRAMES, INDEX
 
 RATE = 32_000
@@ -79,7 +80,8 @@ def multiplied(data: ShardSet, out: Path, recordings: int, copies: int) -> Path:
     for stored in data.manifest.tars * copies:
         tars.append(stored.model_copy(update={"name": f"shard-{len(tars):05d}.tar"}))
         shutil.copyfile(data.path / stored.name, out / tars[-1].name)
-    frames, passes = (data.path / FRAMES).read_bytes(), -(-recordings // len(data))
+    in_use = (data.index["first_frame"] + data.index["samples"] // FRAME_SAMPLES + 2).max()
+    frames, passes = (data.path / FRAMES).read_bytes()[: 4 * in_use], -(-recordings // len(data))
     with (out / FRAMES).open("wb") as file:
         file.writelines([frames] * passes)
     number = pl.int_range(pl.len()) // len(data)

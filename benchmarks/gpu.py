@@ -7,6 +7,7 @@ It runs from a bare checkout, without PyAV, OpenVINO or DALI.
 
 import argparse
 import importlib.util
+import math
 import subprocess
 import sys
 import tempfile
@@ -35,7 +36,9 @@ _MOST_TARS = 200
 
 def run_tests(tiny: bool) -> dict[str, object]:
     files = ["tests/test_gpu.py", "tests/test_feed.py", "tests/test_flac_kernel.py"]
-    chosen = "gpu_decoder_is_the_default" if tiny else "test_gpu or cuda or (test_flac_kernel and not compiles)"
+    chosen = (
+        "planned_samples and not interpreter" if tiny else "test_gpu or cuda or (test_flac_kernel and not compiles)"
+    )
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout[-6000:])
@@ -59,9 +62,11 @@ def copy_bandwidth(device: str, size: int) -> list[float]:
 def realistic_corpus(source: Path, work: Path, tiny: bool) -> Corpus:
     data = ShardSet(source)
     # Clips shorter than a crop would flatter every loader. A few hundred recordings are enough to encode.
-    data.index = data.index.filter(data.index["samples"] >= WINDOW).head(200)
-    size = sum(tar.size for tar in data.manifest.tars)
-    copies = 1 if tiny else max(1, min(int(_AUDIO_BYTES / size), _MOST_TARS // len(data.tars)))
+    data.index = data.index.filter(data.index["samples"] >= WINDOW, shard=0).drop_nulls("primary").head(200)
+    if data.index.is_empty():
+        raise SystemExit(f"{source} needs recordings of 5 s or more that have a primary label.")
+    data.manifest, data.tars = data.manifest.model_copy(update={"tars": data.manifest.tars[:1]}), data.tars[:1]
+    copies = 1 if tiny else min(math.ceil(_AUDIO_BYTES / data.manifest.tars[0].size), _MOST_TARS)
     return build_corpus(data, work, 64 if tiny else BIRDCLEF_2023_RECORDINGS, copies)
 
 

@@ -37,6 +37,11 @@ def ledger_path(scores: Path) -> Path:
     return scores.with_name(f"{scores.name}.ledger.csv")
 
 
+def learnt_path(table: Path) -> Path:
+    """Where `predict` lists the audio that its model learnt from, so that a student is not validated on it."""
+    return table.with_name(f".{table.name}.fastbird-learnt")
+
+
 def read_parquet(path: Path) -> pl.DataFrame:
     try:
         return pl.read_parquet(path.resolve(strict=True), glob=False)

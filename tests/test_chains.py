@@ -168,3 +168,28 @@ def test_the_examples_of_parts_from_python(own_shards):
         fastbird.train(overrides=namespace["small"], arch="timm/test_resnet").weights_sha256 not in weights
         and len(weights) == 3
     )
+
+
+def test_a_detector_validates_on_noise_that_it_never_trains_on(shards, background):
+    sources = job_of(shards, recipe="nocall", noise=background).sources
+    trained, held = (set(sources.noise(0, held).at(np.arange(20))[0]) for held in (False, True))
+    assert trained and held and not trained & held
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"network.arch": "timm/test_convnext", "frontend.n_mels": 8}, "cannot take a spectrogram"),
+        ({"network.arch": "timm/test_vit", "network.head.kind": "sound-event"}, "gives tokens"),
+    ],
+)
+def test_a_network_that_does_not_suit_the_recipe_is_refused(shards, overrides, cause):
+    with pytest.raises(fastbird.FastbirdError, match=cause):
+        fastbird.train(shards, overrides=TINY | overrides, device="cpu")
+
+
+def test_our_own_scores_as_an_outside_teacher_keep_what_their_model_learnt(corpus, own_shards, model):
+    fastbird.predict(corpus / "train_audio", model, out="own.csv")
+    fastbird.annotate(own_shards, source="own.csv")
+    job = job_of(own_shards, recipe="outside-scores", fold=1)
+    assert job.leaked == (own_shards.index["fold"] == 1).sum() > 0 and not len(job.validation)

@@ -60,7 +60,6 @@ def test_a_run_learns_and_its_weights_score_the_same_on_the_cpu(dtype, monkeypat
 
 
 def test_the_default_recipe_runs_in_eight_gigabytes(monkeypatch):
-    torch.cuda.empty_cache()
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (7.3e9, 8e9))
     torch.cuda.set_per_process_memory_fraction(min(1, 7.3e9 / torch.cuda.get_device_properties(0).total_memory))
     try:

@@ -141,3 +141,11 @@ options = "--format kaggle --minutes 9 --blend rank --out r.csv"
 sys.exit(main(["predict", "{data}/test_soundscapes", "--model", "{model.path}", *options.split()]))
 """
     assert "analysed" in python("-c", script)
+
+
+def test_whole_file_rows_of_2020_count_towards_a_complete_sample(model):
+    for name in ("aa", "bb"):
+        write_audio(f"data/test_audio/{name}.wav", tone(30, 500))
+    Path("data/sample_submission.csv").write_text("row_id,birds\nsite_3_aa,nocall\nsite_3_bb,nocall\n")
+    table = fastbird.predict("data/test_audio", model, format="kaggle").scores
+    assert table["row_id"].to_list() == ["site_3_aa", "site_3_bb"]

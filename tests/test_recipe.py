@@ -59,3 +59,7 @@ def test_unknown_circular_and_malformed_recipes_are_refused():
     for name, message in (("sumx", "Did you mean sumix"), ("loop.toml", "extends itself"), ("bad.toml", "line 1")):
         with pytest.raises(FastbirdError, match=message):
             load_recipe(name)
+
+
+def test_the_default_heads_settings_need_no_kind():
+    assert load_recipe("nocall", {"network.head.dropout": 0.5}).network.head.dropout == 0.5

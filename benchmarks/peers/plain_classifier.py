@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import timm
 import torch
+from timm.utils import ModelEmaV3
 from torch.nn import functional
 
 from benchmarks.corpus import RATE, WINDOW
@@ -43,7 +44,7 @@ def trained(audio: Path, metadata: Path) -> PlainScorer:
     network = timm.create_model(
         "efficientnet_b0", pretrained=True, in_chans=1, num_classes=len(classes), drop_rate=0.3, drop_path_rate=0.2
     ).to(memory_format=torch.channels_last)
-    mel, average = LogMel(), timm.utils.ModelEmaV3(network)
+    mel, average = LogMel(), ModelEmaV3(network)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-3, fused=True)
     batches = loaders.from_files(crops, _BATCH_SIZE, host.cores(), torch.device("cpu"))
     for step, (waveforms, wanted) in enumerate(islice(batches, _STEPS)):

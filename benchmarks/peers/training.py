@@ -8,6 +8,9 @@ import numpy as np
 import timm
 import torch
 import torchaudio
+from timm.data.mixup import cutmix_bbox_and_lam
+from timm.optim import param_groups_weight_decay
+from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import default_collate, get_worker_info
@@ -42,7 +45,7 @@ def mix_images(x: Tensor, y: Tensor, cut: bool) -> tuple[Tensor, Tensor]:
     share = torch.from_numpy(np.random.beta(1.5, 1.5, (len(x), 1))).float().to(x.device, non_blocking=True)
     x, y = x[order].lerp(x, share[..., None, None]), y[order].lerp(y, share)
     if cut:
-        (top, bottom, left, right), kept = timm.data.mixup.cutmix_bbox_and_lam(x.shape, np.random.beta(1.5, 1.5))
+        (top, bottom, left, right), kept = cutmix_bbox_and_lam(x.shape, np.random.beta(1.5, 1.5))
         order = torch.randperm(len(x), device=x.device)
         x[..., top:bottom, left:right] = x[order, :, top:bottom, left:right]
         y = y[order].lerp(y, float(kept))
@@ -54,7 +57,7 @@ def _collate_to_images(classes: int, mel: LogMel, calls: count, rows: list) -> t
     worker = get_worker_info()
     number = next(calls) * worker.num_workers + worker.id if worker else next(calls)
     x, y = mix_waveforms(x, functional.one_hot(labels, classes).float(), double=number % 2 == 0)
-    return mel(x), y
+    return torch.cat([mel(row) for row in x.split(1)]), y
 
 
 def plain_step(
@@ -78,8 +81,8 @@ def plain_step(
     layout = torch.channels_last if channels_last else torch.contiguous_format
     network = timm.create_model(arch, in_chans=1, num_classes=corpus.classes, drop_rate=0.3, drop_path_rate=0.2)
     network, mel = network.to(device, memory_format=layout), LogMel().to(device)
-    average = timm.utils.ModelEmaV3(network, decay=0.999)
-    optimizer = torch.optim.AdamW(timm.optim.param_groups_weight_decay(network, 1e-2), 1e-3, fused=True)
+    average = ModelEmaV3(network, decay=0.999)
+    optimizer = torch.optim.AdamW(param_groups_weight_decay(network, 1e-2), 1e-3, fused=True)
     forward = torch.compile(network, dynamic=False) if compiled else network
     numbers = count()
 

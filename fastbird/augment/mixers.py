@@ -6,6 +6,7 @@ from torch import Tensor
 from fastbird.augment.chance import beta, chosen, stripes, uniform
 from fastbird.augment.mixing import mixed, partners, with_labels_of
 from fastbird.batch import Batch
+from fastbird.errors import FastbirdError
 from fastbird.recipe.transforms import (
     ConcatmixSpec,
     CutmixSpec,
@@ -70,7 +71,8 @@ def trimix(batch: Batch, spec: TrimixSpec) -> Batch:
 
 def soundscape_mix(batch: Batch, spec: SoundscapeMixSpec) -> Batch:
     """Each row is mixed evenly, at equal power, with a soundscape and its sharpened pseudo-labels."""
-    assert batch.soundscapes is not None
+    if batch.soundscapes is None:
+        raise FastbirdError("soundscape-mix needs batches from a recipe that lists it, with a set as `unlabelled`.")
     other, joins = batch.soundscapes, chosen(batch.inputs, spec.rows) & batch.mixable[:, None]
     heard = other.inputs.repeat(1, batch.inputs.shape[1] // other.inputs.shape[1])
     inputs = torch.addcmul(batch.inputs, heard, joins * level_ratio(batch.inputs, heard))

@@ -8,6 +8,7 @@ from torch import Tensor
 from fastbird.augment.chance import chosen, uniform
 from fastbird.augment.mixers import level_ratio
 from fastbird.batch import LABELLED, Batch
+from fastbird.errors import FastbirdError
 from fastbird.recipe.transforms import NoiseSpec
 
 _ROWS_A_NOISE = 16  # rows share their made-up noise, which would otherwise cost more than the mel
@@ -59,7 +60,8 @@ def _band(batch: Batch) -> Tensor:
 
 
 def _background(batch: Batch) -> Tensor:
-    assert batch.noise is not None
+    if batch.noise is None:
+        raise FastbirdError("background-noise needs batches from a recipe that lists it, with a set as `noise`.")
     return batch.noise
 
 

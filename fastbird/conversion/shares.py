@@ -26,7 +26,7 @@ _SMALLEST_SHARE = 1e-3
 def shares_of(runs: Sequence[Run], weights: Weights) -> list[float]:
     if weights == "fit":
         return _fitted(runs)
-    given = np.ones(len(runs)) if weights is None else np.array(weights, float)
+    given = np.ones(len(runs)) if weights is None else np.array([] if isinstance(weights, str) else weights, float)
     if given.shape != (len(runs),) or not (np.isfinite(given) & (given > 0)).all():
         raise FastbirdError(f"--weights must be fit, or {len(runs)} positive numbers: one for each run.")
     return (given / given.sum()).tolist()

@@ -26,7 +26,8 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def read_wav(reader: CropReader, device: torch.device, crops: Crops) -> Tensor:
-    reader.verify_once(crops.recording)
+    if reader.checks_wav:
+        reader.verify_once(crops.recording)
     pcm = staging((len(crops.start), crops.window), torch.int16, device)
     rows, offsets = pcm.numpy(), reader.pcm_offsets(crops)
     reader.for_each_row(

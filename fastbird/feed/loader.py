@@ -12,7 +12,7 @@ from torch import Tensor
 from fastbird import host
 from fastbird.batch import Batch
 from fastbird.errors import FastbirdError
-from fastbird.feed.decoders import Decoder, decode_flac, read_wav, upload
+from fastbird.feed.decoders import Decoder, decode_flac, dr_flac, libflac, read_wav, upload
 from fastbird.feed.plan import Crops
 from fastbird.feed.pool import Pool
 from fastbird.feed.reader import CropReader
@@ -56,6 +56,10 @@ class Feed:
         self._targets = targets
         self._scales = (1 / (FULL_SCALE * data.index["gain"].to_numpy())).astype(np.float32)
         self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+
+    def as_in_later_epochs(self) -> None:
+        """For timing: leave out the check that each WAV recording gets once."""
+        self._reader.checks_wav = False
 
     def close(self) -> None:
         self._reader.close()
@@ -115,4 +119,7 @@ def _decoder(loader: str, reader: CropReader, device: torch.device) -> Decoder:
         from fastbird.feed.dali_decoder import DaliDecoder
 
         return DaliDecoder(reader, device)
-    return partial(read_wav if reader.data.codec == "wav" else decode_flac, reader, device)
+    if reader.data.codec == "wav":
+        return partial(read_wav, reader, device)
+    # A bare checkout on a GPU machine may have only the reference decoder.
+    return partial(decode_flac, reader, device, decode=dr_flac if _is_installed("miniaudio") else libflac)

@@ -26,6 +26,7 @@ class CropReader:
     def __init__(self, data: Pool, threads: int) -> None:
         self.data, self.threads = data, threads
         self.samples, self._tar, self._offset = (data.index[name].to_numpy() for name in ("samples", "shard", "offset"))
+        self.checks_wav = True
         self._verified: set[tuple[int, int]] = set()
         self._files = [tar.open("rb", buffering=0) for tar in data.tars]
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="fastbird-read")

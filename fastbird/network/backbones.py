@@ -28,6 +28,7 @@ class Backbone(nn.Module):
 
     width: int
     grid_width: int
+    keeps_time = True  # whether the grid's third axis is time
 
     def grid(self, features: Tensor) -> Tensor:  # [B, frequencies, times, grid_width]
         return features.permute(0, 2, 3, 1)
@@ -48,6 +49,7 @@ class TimmBackbone(Backbone):
                 log.warning("%s has no drop path; network.drop_path is ignored", name)
         self.width = getattr(self.model, "head_hidden_size", None) or self.model.num_features
         self.grid_width = self.model.num_features
+        self.keeps_time = not hasattr(self.model, "num_prefix_tokens")
         config = self.model.pretrained_cfg
         if weights:
             _load_for_one_channel(self.model, weights, config["first_conv"])

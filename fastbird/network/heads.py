@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fastbird.errors import FastbirdError
 from fastbird.network.backbones import Backbone
 from fastbird.recipe.networks import AttentionHeadSpec, BottleneckHeadSpec, HeadSpec, LinearHeadSpec, SoundEventHeadSpec
 
@@ -80,6 +81,8 @@ class SoundEventHead(Head):
 
     def __init__(self, spec: SoundEventHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(backbone.width)
+        if not backbone.keeps_time:
+            raise FastbirdError("The sound-event head needs frames, and this network gives tokens. Choose another.")
         self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(backbone.grid_width, classes)
         self.attention = nn.Linear(backbone.grid_width, classes, bias=False)
 

@@ -73,7 +73,7 @@ def _resolve(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, A
     except ValueError as error:
         raise FastbirdError(f"The recipe {name} is not valid TOML in UTF-8: {error}.") from error
     if "extends" not in values:
-        return values
+        return _merged({"network": {"head": {"kind": "linear"}}}, values)  # so that its dropout can be set alone
     return _merged(_resolve(str(values.pop("extends")), path.parent, (*children, path)), values)
 
 

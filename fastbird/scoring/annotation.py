@@ -14,7 +14,7 @@ from fastbird.folders import PathLike
 from fastbird.inference.predictor import Predictor, Scored
 from fastbird.inference.scorer import Scorer
 from fastbird.labels.metadata import ANY_CALL
-from fastbird.scores import embeddings_frame, scores_frame
+from fastbird.scores import embeddings_frame, learnt_path, scores_frame
 from fastbird.scoring.outside import read_outside
 from fastbird.scoring.scorers import open_scorer
 from fastbird.shards.shardset import ShardSet
@@ -43,7 +43,9 @@ def annotate(
         raise FastbirdError(f"--table must be one of {', '.join(get_args(TableName))}; not {table!r}.")
     if source is not None and model is None and (table, hop, device) == (None, None, None):
         name, rows = read_outside(Path(source), data)
-        return SideTable.write(data, name, [rows], Path(source).name, learnt=())
+        listing = learnt_path(Path(source).resolve())
+        learnt = listing.read_text().split() if listing.is_file() else []
+        return SideTable.write(data, name, [rows], Path(source).name, learnt)
     if source is not None or model is None:
         raise FastbirdError("Give either --model, or --from with no other option.")
     scorer = open_scorer(model, device)

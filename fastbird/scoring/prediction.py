@@ -16,12 +16,12 @@ import fastbird
 from fastbird.audio import AudioFile
 from fastbird.audio_files import named_audio, printable
 from fastbird.errors import FastbirdError, report_problem
-from fastbird.folders import PathLike
+from fastbird.folders import PathLike, write_bytes
 from fastbird.inference.model import Blend
 from fastbird.inference.predictor import Outcome, Predictor
 from fastbird.inference.scorer import Scorer
 from fastbird.outputs import claimed
-from fastbird.scores import embeddings_frame, ledger_path, read_scores, scores_frame, write_parts
+from fastbird.scores import embeddings_frame, learnt_path, ledger_path, read_scores, scores_frame, write_parts
 from fastbird.scoring.progress import Progress, kept_progress
 from fastbird.scoring.scorers import open_scorer
 from fastbird.scoring.submitting import submit
@@ -95,6 +95,8 @@ def predict(
         if (ledger["status"] == "skipped").all():
             raise FastbirdError("None of the audio files could be read.")
 
+        for table in filter(None, (out, embeddings)):
+            write_bytes(learnt_path(table), "\n".join(sorted(scorer.learnt)).encode())
         if embeddings:
             with receipts[embeddings].writing(embeddings) as scratch:
                 write_parts(

@@ -65,7 +65,9 @@ class Form:
         """`scores` are [windows, C] by file. A row that was not scored holds no bird."""
         own, listed = self._own_rows(outcomes), self._listed_rows([outcome.file for outcome in outcomes])
         # Outside scoring, the sample has only a few example rows.
-        is_complete = 2 * sum(row.file is not None for row in listed) > len(own) or not own
+        whole = {row.file for row in listed if row.window is None}  # one row can stand for a file, as in 2020
+        covered = sum(row.file is not None for row in listed) + sum(row.file in whole for row in own)
+        is_complete = 2 * covered > len(own) or not own
         rows = listed if is_complete else own
         values, unscored = np.zeros((len(rows), len(self._classes) + 1), np.float32), np.ones(len(rows), bool)
         for at, row in enumerate(rows):

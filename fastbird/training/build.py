@@ -132,7 +132,9 @@ def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int 
         stages.append(Stage("teacher", 1.0, Teacher(job.teacher, job.classes, world, compiled)))
     step = Step(stages, objective, update, world, job.options.seed, sizes[0])
     if world.size > 1:
-        parallel = DistributedDataParallel(objective, broadcast_buffers=False)  # type: ignore[arg-type]
+        # These heads pass over the layers that some backbones have after their pooling.
+        skips = recipe.network.head.kind in ("attention", "sound-event")
+        parallel = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=skips)  # type: ignore[arg-type]
         step = replace(step, objective=parallel, delay_sync=parallel.no_sync)
     if world.device.type == "cuda":
         torch.backends.cudnn.benchmark = True
@@ -143,6 +145,9 @@ def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int 
 
 def warmed_up(step: Step, batch: Batch, sizes: list[int]) -> Step:
     """The step with the first of the micro-batch `sizes` that does not run out of memory."""
+    # Real steps also hold Adam's two moments, and the batches that the feed has ready.
+    later = 2 * sum(weight.nbytes for weight in step.update.network.parameters()) + 4 * batch.inputs.nbytes
+    _ballast = torch.empty(later, dtype=torch.uint8, device=step.world.device)
     for size in sizes:
         candidate = replace(step, micro_batch=size)
         try:
@@ -169,9 +174,14 @@ def _micro_batch_sizes(job: Job, world: World, network: Classifier, given: int |
     weight_bytes = sum(weight.nbytes for weight in network.parameters())
     # Weights, gradients, two moments and the average.
     fixed_bytes = 5 * weight_bytes + _WAVEFORM_COPIES * rows * job.recipe.window_samples * 4
-    fitting = memory.rows_that_fit(
-        memory.saved_bytes_per_row(network, longest.inputs[:1]), fixed_bytes, world, compiled
-    )
+    try:
+        row_bytes = memory.saved_bytes_per_row(network, longest.inputs[:1])
+    except RuntimeError as error:
+        raise FastbirdError(
+            f"{job.recipe.network.arch} cannot take a spectrogram of {list(longest.inputs.shape[1:])} "
+            f"({str(error).splitlines()[0]}). Change frontend.n_mels, frontend.hop or frontend.size."
+        ) from error
+    fitting = memory.rows_that_fit(row_bytes, fixed_bytes, world, compiled)
     sizes = memory.sizes_that_fit(rows, min(world.gathered(fitting)))
     # A rank that fell back alone would leave the others waiting.
     return sizes if world.size == 1 else sizes[:1]

@@ -1,5 +1,6 @@
 """What to train: the options of `train` and `profile`, resolved against their shard sets."""
 
+import logging
 import os
 import platform
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from fastbird.batch import Transform
 from fastbird.errors import FastbirdError
 from fastbird.folders import PathLike, file_sha256
 from fastbird.network.classifier import check_arch
-from fastbird.recipe.load import load_recipe
+from fastbird.recipe.load import differences, load_recipe
 from fastbird.recipe.networks import CUSTOM
 from fastbird.recipe.schema import Recipe
 from fastbird.shards.shardset import FOLDS, ShardSet
@@ -26,6 +27,8 @@ from fastbird.training.losses import LossTerm
 from fastbird.training.run import Identity, Run, RunManifest
 from fastbird.training.sources import Sources
 from fastbird.training.teacher import require_fit
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +127,12 @@ class Job:
             inherited = {
                 f"network.{key}": network[key] for key in ("arch", "pretrained", "squeezeformer") if key in network
             }
-        return load_recipe(options.recipe, {**inherited, **options.overrides, **given})
+        recipe = load_recipe(options.recipe, {**inherited, **options.overrides, **given})
+        if self.init:
+            log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
+            if unlike := differences(self.init.recipe.frontend, recipe.frontend):
+                log.warning("%s learnt on another front end: %s", self.init.path, "; ".join(unlike))
+        return recipe
 
     def _check(self) -> None:
         options = self.options

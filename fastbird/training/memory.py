@@ -1,5 +1,7 @@
 """Choosing the micro-batch from the memory at hand."""
 
+import gc
+
 import torch
 from torch import Tensor, nn
 
@@ -32,6 +34,8 @@ def saved_bytes_per_row(network: nn.Module, spectrogram: Tensor) -> int:
 
 def rows_that_fit(row_bytes: int, fixed_bytes: int, world: World, compiled: bool) -> int:
     if world.device.type == "cuda":
+        gc.collect()
+        torch.cuda.empty_cache()  # what an earlier run left would count as used
         budget = 0.9 * torch.cuda.mem_get_info(world.device)[0] - fixed_bytes
         return int(budget / (row_bytes / 2 * _BACKWARD_HEADROOM * (_COMPILED_SHARE if compiled else 1)))
     budget = min(host.available_bytes() / world.size / 2 - fixed_bytes, _CPU_ACTIVATION_BYTES)

@@ -62,6 +62,7 @@ def profile(
     if trace and (loader_only or Path(trace).exists() or not Path(trace).parent.is_dir()):
         raise FastbirdError("--trace takes a new file in an existing folder, and does not go with --loader-only.")
     with joined_world(job.options.device) as world, closing(build_feed(job, world)) as feed:
+        feed.as_in_later_epochs()
         result = Profile(device_name(world.device), feed.loader, feed.threads, _loader_rate(job.plan, feed, world))
         if loader_only:
             return result

@@ -92,8 +92,17 @@ class Sources:
             noise=self.noise(seed) if recipe.uses("background-noise") else None,
         )
 
-    def noise(self, seed: int) -> Draws:
+    def noise(self, seed: int, to_validate: bool = False) -> Draws:
+        """Where both training and validation use noise, the last fifth of it is validation's alone."""
         spread = stretches.by_length(self.pool, self.roles.index("noise"), self.recipe.window_samples)
+        if (
+            self.recipe.uses("background-noise")
+            and self.recipe.validation.crops == "soundscapes"
+            and self.held_out.any()
+        ):
+            if (count := len(spread.recording)) < 2:
+                raise FastbirdError("--noise is too short to keep a part for validation. Add more, or use --fold none.")
+            spread = spread.where((np.arange(count) >= count * 4 // 5) == to_validate)
         return Draws(spread, seed, _NOISE_STREAM)
 
     def _tables_needed(self, role: Role, data: ShardSet) -> list[TableName]:

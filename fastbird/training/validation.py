@@ -75,7 +75,7 @@ class Validation:
         order = np.lexsort((-ratings, windows.recording))
         best = order[np.unique(windows.recording[order], return_index=True)[1]]
         chosen = self._crops(windows.recording[best], windows.start[best])
-        backgrounds = self._crops(*self._job.sources.noise(seed=0).at(np.arange(len(best))))
+        backgrounds = self._crops(*self._job.sources.noise(seed=0, to_validate=True).at(np.arange(len(best))))
         truths, scores = [], []
         for snr_db in self._job.recipe.validation.snr_db:
             truths.append(self._truth(chosen))

@@ -77,6 +77,8 @@ def joined_world(device_name: str) -> Iterator[World]:
     try:
         place = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
         yield World(device, *place)
+    except torch.OutOfMemoryError as error:
+        raise FastbirdError("The GPU ran out of memory. Run again with a smaller --micro-batch.") from error
     finally:
         if starts_group:
             distributed.destroy_process_group()
