@@ -1,8 +1,8 @@
-"""The `quick` recipe beside plain PyTorch: test accuracy for the training time.
+"""Accuracy on held-out recordings. Run it on an idle machine: it times the training too.
 
-    python -m benchmarks.accuracy --data DIR [--out FILE]
+    python -m benchmarks.accuracy [PART ...] --data DIR --noise DIR --soundscapes DIR [--out FILE]
 
-DIR holds train_audio and test_audio, with train_metadata.csv and test_metadata.csv.
+--data holds train_audio and test_audio, with train_metadata.csv, test_metadata.csv and eBird's taxonomy.
 """
 
 import argparse
@@ -10,55 +10,129 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-import polars as pl
+import fastbird
+from benchmarks.harness import Results, in_fresh_process, machine
+from benchmarks.made_up import write_in_noise
 
-from benchmarks.harness import Results, in_fresh_process
+PARTS = ("quick", "distillation", "recipes", "noisy_student")
+_B0 = {"arch": "timm/efficientnet_b0", "batch_size": 32}
+_COARSE = {"frontend.hop": 1024, "frontend.n_mels": 64}
+_SMALL_SQUEEZEFORMER = _COARSE | {
+    "frontend.size": [64, 80],
+    "network.squeezeformer": {"blocks": 3, "reduce_after": 1, "width": 96},
+}
 
 
-def figures(scores: pl.DataFrame, data: Path, seconds: float) -> dict[str, float]:
-    import fastbird
-
+def tested(data: Path, model: Any, audio: Path | None = None) -> dict[str, float]:
+    scores = fastbird.predict(audio or data / "test_audio", model).scores
     found = fastbird.evaluate(scores, data / "test_metadata.csv").metrics
-    return {name: round(found[name], 4) for name in ("roc_auc", "cmap", "top1")} | {"seconds": round(seconds)}
+    return {name: round(found[name], 3) for name in ("roc_auc", "cmap", "top1")}
 
 
-def quick(data: Path, work: Path, seed: int) -> dict[str, float]:
+def timed_quick(data: Path, work: Path, seed: int) -> dict[str, float]:
     """Its time includes sharding."""
-    from fastbird import predict, shard, train
-
+    shard, train = fastbird.shard, fastbird.train
     started = time.perf_counter()
     shards = shard(data / "train_audio", out=work / f"shards-{seed}")
-    run = train(shards, recipe="quick", fold=None, seed=seed, device="cpu", out=work / f"run-{seed}")
-    seconds = time.perf_counter() - started
-    return figures(predict(data / "test_audio", run).scores, data, seconds)
+    run = train(shards, recipe="quick", fold=None, seed=seed, device="cpu", out=work / f"quick-{seed}")
+    return {"seconds": round(time.perf_counter() - started)} | tested(data, run)
 
 
-def reference(data: Path) -> dict[str, float]:
+def timed_reference(data: Path) -> dict[str, float]:
     from benchmarks.peers.plain_classifier import trained
-    from fastbird import predict
 
     started = time.perf_counter()
     scorer = trained(data / "train_audio", data / "train_metadata.csv")
-    seconds = time.perf_counter() - started
-    return figures(predict(data / "test_audio", scorer).scores, data, seconds)
+    return {"seconds": round(time.perf_counter() - started)} | tested(data, scorer)
+
+
+class Suite:
+    """One method for each part. Each yields names with their figures."""
+
+    def __init__(self, data: Path, noise: Path, soundscapes: Path, work: Path) -> None:
+        self.data, self.noise, self.work = data, noise, work
+        self.shards = fastbird.shard(data / "train_audio", out=work / "shards")
+        self.noise_shards = fastbird.shard(noise, unlabelled=True, out=work / "noise")
+        self.soundscapes = fastbird.shard(soundscapes, unlabelled=True, out=work / "soundscapes")
+
+    def train(self, recipe: str, **options: Any) -> "fastbird.Run":
+        return fastbird.train(**{"data": self.shards, "fold": None, "out": self.work / recipe} | options, recipe=recipe)
+
+    def quick(self):
+        yield "plain PyTorch", in_fresh_process(partial(timed_reference, self.data))
+        for seed in range(3):
+            figures = in_fresh_process(partial(timed_quick, self.data, self.work, seed))
+            yield f"quick, seed {seed}", figures | self.on_noise(self.work / f"quick-{seed}")
+
+    def on_noise(self, model: Path) -> dict[str, float]:
+        best = fastbird.predict(self.noise, model).scores.drop("file", "start", "end").max_horizontal()
+        return {"median_best_score_on_noise": round(best.median(), 3), "noise_over_half": round((best > 0.5).mean(), 3)}
+
+    def distillation(self):
+        runs = []
+        for seed, recipe in enumerate(("sumix", "sumix-distill", "sumix-time")):
+            runs.append(self.train(recipe, epochs=40, seed=seed, teacher=runs[0] if runs else None, **_B0))
+            yield recipe, tested(self.data, runs[-1])
+        yield "their ensemble", tested(self.data, fastbird.export(runs, out=self.work / "ensemble"))
+
+    def recipes(self):
+        noisy = _B0 | {"noise": self.noise_shards, "overrides": _COARSE}
+        small = {"batch_size": 32, "overrides": _SMALL_SQUEEZEFORMER}
+        for recipe, options in {
+            "nocall": noisy | {"arch": "timm/resnet18", "epochs": 8, "fold": 0},
+            "taxonomy": noisy | {"epochs": 30},
+            "taxonomy-finetune": noisy | {"epochs": 5, "init": self.work / "taxonomy"},
+            "sed": _B0 | {"epochs": 20, "overrides": _COARSE},
+            "trimix": noisy | {"epochs": 30, "overrides": _COARSE | {"frontend.size": [64, 160]}},
+            "cad": _B0 | {"epochs": 20, "overrides": _COARSE, "unlabelled": self.soundscapes},
+            "squeezeformer": small | {"epochs": 80},
+            "squeezeformer-finetune": small | {"epochs": 10, "init": self.work / "squeezeformer"},
+        }.items():
+            run = self.train(recipe, **options)
+            if table := {"nocall": "calls", "sed": "frames"}.get(recipe):
+                fastbird.annotate(self.shards, model=run, table=table)
+            held_out = {"roc_auc": round(run.manifest.metrics["roc_auc"], 3)} if recipe == "nocall" else None
+            speed = {"rows_per_s": round(run.metrics["rows_per_s"].median())}
+            yield recipe, (held_out or tested(self.data, run)) | speed
+
+    def noisy_student(self):
+        """A third of the training recordings lose their labels, and lie in noise that the test's does not share."""
+        files, noises = sorted((self.data / "train_audio").rglob("*.ogg")), sorted(self.noise.rglob("*.ogg"))
+        folder, tests = self.work / "made-up", sorted((self.data / "test_audio").rglob("*.ogg"))
+        write_in_noise([file for at, file in enumerate(files) if at % 3], [], folder / "labelled")
+        write_in_noise(files[::3], noises[::2], folder / "unlabelled")
+        write_in_noise(tests, noises[1::2], folder / "test")
+        labelled = fastbird.shard(folder / "labelled", out=folder / "labelled-shards")
+        unlabelled = fastbird.shard(folder / "unlabelled", unlabelled=True, out=folder / "unlabelled-shards")
+        run = self.train("quick", data=labelled)
+        yield "quick", tested(self.data, run, folder / "test")
+        fastbird.annotate(unlabelled, model=run)
+        run = self.train("noisy-student", data=labelled, unlabelled=unlabelled)
+        yield "noisy-student", tested(self.data, run, folder / "test")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, default=Path("cpu.json"))
+    parser.add_argument("--noise", type=Path, required=True, help="Ogg files without birds")
+    parser.add_argument("--soundscapes", type=Path, required=True, help="field recordings without labels")
+    parser.add_argument("--out", type=Path, default=Path("accuracy.json"))
     parser.add_argument("--keep", type=Path, help="a new folder for the runs")
-    arguments, found = parser.parse_args(), {}
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {', '.join(unknown)}")
+    results = Results(arguments.out)
+    results.record("machine", machine())
     with tempfile.TemporaryDirectory() as work:
-        seeds = {
-            f"quick, seed {seed}": partial(quick, arguments.data, arguments.keep or Path(work), seed)
-            for seed in range(3)
-        }
-        for name, contender in ({"plain PyTorch": partial(reference, arguments.data)} | seeds).items():
-            found[name] = in_fresh_process(contender)
-            print(name, found[name], flush=True)
-            Results(arguments.out).record("accuracy", found)
+        suite = Suite(arguments.data, arguments.noise, arguments.soundscapes, arguments.keep or Path(work))
+        for part in arguments.parts or PARTS:
+            found = {}
+            for name, figures in getattr(suite, part)():
+                print(f"{part}: {name}: {figures}", flush=True)
+                results.record(part, found := found | {name: figures})
 
 
 if __name__ == "__main__":

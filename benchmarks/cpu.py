@@ -112,8 +112,9 @@ class Suite:
 
     def ensemble(self) -> None:
         def int8(members: int, folder: Path):
-            model = predicting.model_of("rexnet_150", self.work, members, int8=True)
-            return {"fastbird, INT8": partial(predicting.fastbird_prediction, model, folder)}
+            shares = {"fastbird, INT8": 0.0, "fastbird, INT8, a quarter in float": 0.25}
+            models = {name: predicting.model_of("rexnet_150", self.work, members, shares[name]) for name in shares}
+            return {name: partial(predicting.fastbird_prediction, model, folder) for name, model in models.items()}
 
         folder = self.soundscapes(6, 60)
         self.compare(

@@ -39,7 +39,7 @@ def ledger_path(scores: Path) -> Path:
 
 def learnt_path(table: Path) -> Path:
     """Where `predict` lists the audio that its model learnt from, so that a student is not validated on it."""
-    return table.with_name(f".{table.name}.fastbird-learnt")
+    return table.with_name(f".{table.name}.fastbird.learnt")
 
 
 def read_parquet(path: Path) -> pl.DataFrame:
