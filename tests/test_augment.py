@@ -29,7 +29,7 @@ def test_trimix_sums_up_to_three_mixable_rows_and_ors_their_labels():
     assert torch.equal(out.inputs[:4], batch.inputs[:4]) and not out.inputs[4:, :4].any()
 
 
-@pytest.mark.parametrize("kind", ["gaussian-noise", "pink-noise", "band-noise", "background-noise"])
+@pytest.mark.parametrize("kind", ["gaussian-noise", "pink-noise", "band-noise", "clutter", "background-noise"])
 def test_noise_has_the_asked_level_in_the_chosen_rows(kind):
     batch = waves(noise=torch.randn(3, 4000))
     out = transform(kind, min_snr_db=6, max_snr_db=6)(batch)

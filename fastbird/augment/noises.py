@@ -59,10 +59,35 @@ def _band(batch: Batch) -> Tensor:
     return _shaped(batch, one_band)
 
 
+def _clutter(batch: Batch) -> Tensor:
+    """Made-up weather and insects: broad noise below a random limit, and a narrow band, each coming and going."""
+
+    def below_a_limit(white: Tensor, frequencies: Tensor) -> Tensor:
+        return frequencies.clamp(min=0.005).rsqrt() * (frequencies < uniform(white, 0.15, 0.9))
+
+    def narrow(white: Tensor, frequencies: Tensor) -> Tensor:
+        inside = (frequencies - uniform(white, 0.1, 0.7)).abs() < uniform(white, 0.002, 0.02)
+        return inside * uniform(white, -4, 8).clamp(min=0)
+
+    return _shaped(batch, below_a_limit) * _swell(batch) + _shaped(batch, narrow) * _swell(batch)
+
+
+def _swell(batch: Batch) -> Tensor:
+    """Gains that are mostly 1 and leap now and then: drops at the fastest, gusts at the slowest."""
+    slow = _shaped(batch, lambda white, frequencies: (-frequencies / 10 ** uniform(white, -4, -2)).exp())
+    return (uniform(slow, 0, 1.5) * (slow / slow.std(dim=1, keepdim=True) - 1).clamp(min=0)).exp()
+
+
 def _background(batch: Batch) -> Tensor:
     if batch.noise is None:
         raise FastbirdError("background-noise needs batches from a recipe that lists it, with a set as `noise`.")
     return batch.noise
 
 
-_SOURCES = {"gaussian-noise": _white, "pink-noise": _pink, "band-noise": _band, "background-noise": _background}
+_SOURCES = {
+    "gaussian-noise": _white,
+    "pink-noise": _pink,
+    "band-noise": _band,
+    "clutter": _clutter,
+    "background-noise": _background,
+}

@@ -9,6 +9,14 @@ from fastbird.recipe.schema import Recipe
 
 _POWER_FLOOR = 1e-10
 _MIN_DEVIATION_DB = 1e-3
+_NOISE_DB = 3.0  # how far steady noise wavers
+
+
+def _above_floor(decibels: Tensor) -> Tensor:
+    """What stands out in each band from the mean of its quieter frames. A background then names no recording."""
+    quiet = (decibels <= decibels.mean(dim=2, keepdim=True)).to(decibels.dtype)
+    floor = (decibels * quiet).sum(dim=2, keepdim=True) / quiet.sum(dim=2, keepdim=True).clamp(min=1)
+    return (decibels - floor - _NOISE_DB).clamp(min=0)
 
 
 class LogScale(nn.Module):
@@ -24,9 +32,11 @@ class LogScale(nn.Module):
         decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
         # Relative to the maximum, silence is 0.
         decibels = (decibels - decibels.amax(dim=(1, 2), keepdim=True)).clamp(min=-self.top_db)
-        centred = decibels - decibels.mean(dim=(2,) if self.remove_floor else (1, 2), keepdim=True)
+        if self.remove_floor:
+            decibels = _above_floor(decibels)
+        centred = decibels - decibels.mean(dim=(1, 2), keepdim=True)
         deviation = centred.square().mean(dim=(1, 2), keepdim=True).sqrt()
-        scaled = centred / deviation.clamp(min=_MIN_DEVIATION_DB)
+        scaled = centred / deviation.clamp(min=_NOISE_DB if self.remove_floor else _MIN_DEVIATION_DB)
         if self.size is None:
             return scaled
         windows = max(1, round(int(power.shape[2]) / self.window_frames))  # concatmix joins two

@@ -9,7 +9,17 @@ from torch.nn import functional
 
 from fastbird.errors import FastbirdError
 from fastbird.network.backbones import Backbone
-from fastbird.recipe.networks import AttentionHeadSpec, BottleneckHeadSpec, HeadSpec, LinearHeadSpec, SoundEventHeadSpec
+from fastbird.recipe.networks import (
+    AttentionHeadSpec,
+    BandsHeadSpec,
+    BottleneckHeadSpec,
+    HeadSpec,
+    LinearHeadSpec,
+    SoundEventHeadSpec,
+)
+
+_FEATURE_LENGTH = 16
+_ABSENT_LOGIT = -3.0
 
 
 class Output(NamedTuple):
@@ -93,11 +103,29 @@ class SoundEventHead(Head):
             return Output((self.attention(features).softmax(dim=1) * frames).sum(dim=1), pooled, frames)
 
 
+class BandsHead(Head):
+    """For few examples. Pooling over time alone keeps a call's pitch, and unit length keeps the logits in range."""
+
+    def __init__(self, spec: BandsHeadSpec, backbone: Backbone, classes: int) -> None:
+        super().__init__(spec.bands * backbone.grid_width)
+        self.bands = spec.bands
+        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(self.width, classes)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.constant_(self.linear.bias, _ABSENT_LOGIT)
+
+    def forward(self, grid: Tensor, pooled: Tensor) -> Output:
+        with torch.autocast(pooled.device.type, enabled=False):
+            by_band = functional.adaptive_avg_pool1d(grid.float().mean(dim=2).transpose(1, 2), self.bands)
+            features = functional.normalize(by_band.flatten(1))
+            return Output(self.linear(self.dropout(_FEATURE_LENGTH * features)), features)
+
+
 _HEADS: dict[str, Callable[..., Head]] = {
     "linear": LinearHead,
     "attention": AttentionHead,
     "bottleneck": BottleneckHead,
     "sound-event": SoundEventHead,
+    "bands": BandsHead,
 }
 
 

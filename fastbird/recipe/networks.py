@@ -18,7 +18,7 @@ class FrontendSpec(Spec):
     f_min: NonNegativeFloat = 20.0
     f_max: PositiveFloat | None = None  # half the sample rate if absent
     top_db: PositiveFloat = 80.0
-    remove_floor: bool = False  # take from each band its mean over time
+    remove_floor: bool = False  # keep only what stands out from each band's steady noise
     size: tuple[PositiveInt, PositiveInt] | None = None  # height and width that one window is resized to
 
     @model_validator(mode="after")
@@ -56,8 +56,15 @@ class SoundEventHeadSpec(Spec):
     dropout: Rate = 0.3
 
 
+class BandsHeadSpec(Spec):
+    kind: Literal["bands"] = "bands"
+    bands: Annotated[int, Field(ge=1, le=16)] = 3
+    dropout: Rate = 0.3
+
+
 HeadSpec = Annotated[
-    LinearHeadSpec | AttentionHeadSpec | BottleneckHeadSpec | SoundEventHeadSpec, Field(discriminator="kind")
+    LinearHeadSpec | AttentionHeadSpec | BottleneckHeadSpec | SoundEventHeadSpec | BandsHeadSpec,
+    Field(discriminator="kind"),
 ]
 
 

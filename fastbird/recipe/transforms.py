@@ -49,7 +49,7 @@ class SoundscapeMixSpec(RowwiseSpec):
 
 
 class NoiseSpec(RowwiseSpec):
-    kind: Literal["gaussian-noise", "pink-noise", "band-noise", "background-noise"]
+    kind: Literal["gaussian-noise", "pink-noise", "band-noise", "clutter", "background-noise"]
     min_snr_db: float = 3.0
     max_snr_db: float = 20.0
     alone: Rate = 0.0  # of the changed rows, those that become the noise alone and lose their labels

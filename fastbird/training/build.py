@@ -133,7 +133,7 @@ def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int 
     step = Step(stages, objective, update, world, job.options.seed, sizes[0])
     if world.size > 1:
         # These heads pass over the layers that some backbones have after their pooling.
-        skips = recipe.network.head.kind in ("attention", "sound-event")
+        skips = recipe.network.head.kind in ("attention", "sound-event", "bands")
         parallel = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=skips)  # type: ignore[arg-type]
         step = replace(step, objective=parallel, delay_sync=parallel.no_sync)
     if world.device.type == "cuda":
