@@ -112,6 +112,14 @@ def test_the_sound_event_head_pools_frame_logits_by_attention_over_time():
     assert output.logits[0, 1] == pytest.approx(softmax(frames @ head.attention.weight[1].numpy()) @ logits, abs=1e-5)
 
 
+def test_the_bands_head_starts_low_and_keeps_frequencies_apart():
+    head, grid, output = head_of("bands")
+    rows = grid[0].numpy().mean(axis=1)
+    bands = ((rows[:-1] + rows[1:]) / 2).T.ravel()  # four rows make three bands
+    np.testing.assert_allclose(output.embedding[0], bands / np.linalg.norm(bands), atol=1e-6)
+    assert (output.logits.sigmoid() < 0.05).all()
+
+
 def test_the_bottleneck_is_the_embedding():
     head, grid, output = head_of("bottleneck")
     narrowed = np.maximum(head.bottleneck[0](grid.mean(dim=(1, 2))).numpy(), 0)  # a new batch norm changes nothing
@@ -140,14 +148,9 @@ def test_the_squeezeformer_has_its_published_shape_and_halves_time_once():
     assert float(skipped.float().mean()) == pytest.approx(0.2, abs=0.06)
 
 
-def test_a_resize_is_for_one_window_and_the_floor_is_each_bands_mean():
+def test_a_resize_is_for_one_window():
     resized = Frontend(load_recipe(overrides={"frontend.size": [40, 50]}))
     assert [resized(torch.randn(1, samples)).shape[1:] for samples in (160_000, 320_000)] == [(40, 50), (40, 100)]
-    clip = torch.randn(1, 160_000).cumsum(1)
-    plain = Frontend(load_recipe())(clip)[0].numpy()
-    flat = plain - plain.mean(axis=1, keepdims=True)
-    found = Frontend(load_recipe(overrides={"frontend.remove_floor": True}))(clip)[0]
-    np.testing.assert_allclose(found, flat / flat.std(), atol=1e-3)
 
 
 @pytest.mark.parametrize("arch", ["rexnet150", "efficientnet_b2"])

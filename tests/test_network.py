@@ -9,7 +9,7 @@ import torchaudio
 import torchvision
 
 from fastbird import FastbirdError, load_recipe
-from fastbird.network.frontend import Frontend
+from fastbird.network.frontend import Frontend, LogScale
 from fastbird.network.padding import resized
 from fastbird.training.losses import bce
 from fastbird.training.objective import Objective
@@ -25,6 +25,18 @@ def test_the_front_end_is_torchaudios_mel_with_each_clip_on_its_own():
         torch.testing.assert_close(spectrogram, (decibels - decibels.mean()) / decibels.std(), atol=2e-3, rtol=1e-4)
     assert found.shape == (3, 128, 313)
     assert not found[2].any()
+
+
+def test_floor_removal_keeps_a_call_and_forgets_the_colour_of_its_background():
+    power = torch.ones(3, 8, 20)
+    power[1:] *= torch.logspace(0, 3, 8)[:, None]
+    power[:2, 2, 5] *= 100
+    plain, coloured, no_call = LogScale(load_recipe(overrides={"frontend.remove_floor": True}))(power)
+    expected = torch.full((8, 20), -17 / 160 / 3)  # 20 dB, less 3; centred; in units of 3 dB
+    expected[2, 5] += 17 / 3
+    torch.testing.assert_close(plain, expected)
+    torch.testing.assert_close(coloured, expected)
+    assert not no_call.any()
 
 
 def test_padded_rexnet_agrees_in_outputs_and_gradients_and_its_padding_stays_zero():
