@@ -113,7 +113,7 @@ def test_the_sound_event_head_pools_frame_logits_by_attention_over_time():
 
 
 def test_the_bands_head_starts_low_and_keeps_frequencies_apart():
-    head, grid, output = head_of("bands")
+    _, grid, output = head_of("bands")
     rows = grid[0].numpy().mean(axis=1)
     bands = ((rows[:-1] + rows[1:]) / 2).T.ravel()  # four rows make three bands
     np.testing.assert_allclose(output.embedding[0], bands / np.linalg.norm(bands), atol=1e-6)
