@@ -50,7 +50,8 @@ def opensoundscape(arch: str, classes: int, workers: int) -> Predict:
     def predict(folder: Path) -> int:
         context = "fork" if workers else None
         paths = [str(path) for path in sorted(folder.iterdir())]
-        options = {"activation_layer": "sigmoid", "progress_bar": False, "raise_errors": True}
-        return len(model.predict(paths, batch_size=8, num_workers=workers, multiprocessing_context=context, **options))
+        options = {"activation_layer": "sigmoid", "progress_bar": False}
+        scores = model.predict(paths, batch_size=8, num_workers=workers, multiprocessing_context=context, **options)
+        return len(scores.dropna())  # a window that fails is NaN
 
     return predict

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,17 @@ from fastbird.errors import FastbirdError
 from fastbird.folders import StoredFile, write_bytes
 from fastbird.inference.model import Spectrogram
 from fastbird.inference.runtime import openvino
+from fastbird.network.padding import pad_widths
 from fastbird.training.scorer import NetworkScorer, scored
+
+_VECTOR_WIDTH = 16  # floats in an AVX-512 register
 
 
 class _FromMelPower(nn.Module):
     def __init__(self, scorer: NetworkScorer, classes: Sequence[str]) -> None:
         super().__init__()
-        self.scale, self.network = scorer.frontend.scale, scorer.network
+        self.scale, self.network = scorer.frontend.scale, deepcopy(scorer.network)
+        pad_widths(self.network, _VECTOR_WIDTH)
         self.order = torch.tensor([scorer.classes.index(name) for name in classes])
 
     def forward(self, power: Tensor) -> tuple[Tensor, Tensor]:  # [1, mels, frames] to [1, C] and [1, width]

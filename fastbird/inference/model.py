@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from fastbird.windows import centred
 Blend = Literal["mean", "rank"]
 SampleRate = Annotated[int, Field(ge=8_000, le=500_000)]
 Samples = Annotated[int, Field(gt=0, le=30_000_000)]
+_WINDOWS_A_TURN = 16  # that one member scores in a row, while its weights are in the cache
 
 
 class Spectrogram(Record):
@@ -94,10 +96,12 @@ class Model(Scorer):
         self.load()
         used = list(range(len(self.shares)) if only is None else only)
         by_member = np.full((len(windows), len(self.shares), len(self.classes)), np.nan, np.float32)
-        scores, embeddings = zip(*self._threads.map(partial(self._score_one, used), windows), strict=True)
-        by_member[:, used] = scores
+        turns = host.cores() * math.ceil(len(windows) / (_WINDOWS_A_TURN * host.cores()))
+        parts = np.array_split(windows, min(turns, len(windows)))
+        scores, embeddings = zip(*self._threads.map(partial(self._score_some, used), parts), strict=True)
+        by_member[:, used] = np.concatenate(scores)
         blend = np.average(by_member[:, used], axis=1, weights=self.shares[used]).clip(0, 1).astype(np.float32)
-        return {"probabilities": blend, "members": by_member, "embeddings": np.stack(embeddings)}
+        return {"probabilities": blend, "members": by_member, "embeddings": np.concatenate(embeddings)}
 
     def summary(self) -> dict[str, Any]:
         shares = {str(number + 1): share for number, share in enumerate(self.shares.tolist())}
@@ -114,20 +118,20 @@ class Model(Scorer):
         heard = self.heard(window, spectrogram)
         return self._mels[spectrogram](np.roll(heard, shift) if shift else heard)
 
-    def _score_one(self, used: Sequence[int], window: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each member's probabilities, and their embeddings end to end."""
+    def _score_some(self, used: Sequence[int], windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities [windows, members, classes], and the members' embeddings end to end."""
         if not hasattr(self._local, "requests"):
             self._local.requests = [graph.create_infer_request() for graph in self._graphs]
         members = [self.manifest.members[number] for number in used]
         wanted = {(member.spectrogram, shift) for member in members for shift in member.shifts}
-        powers = {key: self.power(window, *key) for key in wanted}  # each once, however many members share it
+        powers = {key: [self.power(window, *key) for window in windows] for key in wanted}  # shared by members
         scores, embeddings = [], []
         for number, member in zip(used, members, strict=True):
             infer = partial(self._local.requests[number].infer, share_inputs=True)
-            copies = [infer(powers[member.spectrogram, shift]) for shift in member.shifts]
-            scores.append(np.mean([copy[0][0] for copy in copies], axis=0))
-            embeddings.append(np.mean([copy[1][0] for copy in copies], axis=0))
-        return scores, np.concatenate(embeddings)
+            copies = [[infer(power) for power in powers[member.spectrogram, shift]] for shift in member.shifts]
+            scores.append(np.mean([[found[0][0] for found in copy] for copy in copies], axis=0))
+            embeddings.append(np.mean([[found[1][0] for found in copy] for copy in copies], axis=0))
+        return np.stack(scores, axis=1), np.concatenate(embeddings, axis=1)
 
     @cached_property
     def _graphs(self) -> list[Any]:

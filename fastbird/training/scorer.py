@@ -16,7 +16,7 @@ _CPU_ROWS = 8  # a few rows at a time stay in the cache
 
 def scored(network: Classifier, spectrograms: Tensor) -> dict[str, Tensor]:
     """Digital silence holds no bird, and is the one input that training never shows."""
-    # Any sound is scaled to a deviation of 1, and silence stays within rounding of 0.
+    # The front end scales sound to about 1, and leaves silence within rounding of 0.
     output, audible = network(spectrograms), spectrograms.abs().amax(dim=(1, 2))[:, None] > 0.1
     found = {"probabilities": output.logits.sigmoid() * audible, "embeddings": output.embedding.float()}
     return found if output.frames is None else found | {"frames": output.frames.sigmoid() * audible[:, None]}
