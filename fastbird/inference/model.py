@@ -24,7 +24,7 @@ from fastbird.windows import centred
 Blend = Literal["mean", "rank"]
 SampleRate = Annotated[int, Field(ge=8_000, le=500_000)]
 Samples = Annotated[int, Field(gt=0, le=30_000_000)]
-_WINDOWS_A_TURN = 16  # that one member scores in a row, while its weights are in the cache
+_WINDOWS_A_TURN = 8  # that one member scores in a row, while its weights are in the cache
 
 
 class Spectrogram(Record):
@@ -74,6 +74,7 @@ class Model(Scorer):
         self.sample_rate, self.window_samples = self.manifest.sample_rate, self.manifest.window_samples
         self.identity = hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
         self.shares = np.array([member.share for member in self.manifest.members])
+        self.batch_windows = _WINDOWS_A_TURN * host.cores()  # larger ones cost page faults
         self._threads = ThreadPoolExecutor(host.cores(), thread_name_prefix="fastbird-score")
         self._local = threading.local()
 
@@ -96,7 +97,7 @@ class Model(Scorer):
         self.load()
         used = list(range(len(self.shares)) if only is None else only)
         by_member = np.full((len(windows), len(self.shares), len(self.classes)), np.nan, np.float32)
-        turns = host.cores() * math.ceil(len(windows) / (_WINDOWS_A_TURN * host.cores()))
+        turns = host.cores() * math.ceil(len(windows) / self.batch_windows)
         parts = np.array_split(windows, min(turns, len(windows)))
         scores, embeddings = zip(*self._threads.map(partial(self._score_some, used), parts), strict=True)
         by_member[:, used] = np.concatenate(scores)

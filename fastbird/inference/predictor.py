@@ -12,7 +12,6 @@ from fastbird.inference.postprocess import postprocessed
 from fastbird.inference.scorer import Outputs, Scorer
 from fastbird.windows import Window, cut_windows
 
-_BATCH_WINDOWS = 64
 _SHORTEST_TAIL_SECONDS = 1.0
 
 
@@ -93,7 +92,7 @@ class Predictor:
         heard: list[np.ndarray] = []
         for event in (event for recording in recordings for event in self._events(*recording)):
             if isinstance(event, Window):
-                if len(heard) == _BATCH_WINDOWS:
+                if len(heard) == self.scorer.batch_windows:
                     yield events, np.stack(heard)
                     events, heard = [], []
                 heard.append(event.samples)

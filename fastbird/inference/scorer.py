@@ -21,6 +21,7 @@ class Scorer(ABC):
     identity: str  # differs between any two scorers that could give different scores
     postprocess: Sequence[PostprocessSpec] = ()
     learnt: frozenset[str] = frozenset()  # audio hashes of the recordings behind its weights
+    batch_windows = 64  # that it is best given at once
 
     @property
     def row_samples(self) -> int:

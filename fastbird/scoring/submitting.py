@@ -103,6 +103,7 @@ class Paced(Scorer):
     def __init__(self, model: Model, windows: int, deadline: float) -> None:
         self.classes, self.postprocess = model.classes, model.postprocess
         self.sample_rate, self.window_samples = model.sample_rate, model.window_samples
+        self.batch_windows = model.batch_windows
         self._model, self._windows_left, self._deadline = model, windows, deadline
         self._order = np.argsort(-model.shares, kind="stable").tolist()
         self._fewest = len(self._order)
