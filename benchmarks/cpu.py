@@ -141,9 +141,10 @@ class Suite:
     def scale(self) -> None:
         from benchmarks.corpus import multiplied
 
-        source = self.work / "long-recordings"
-        source.mkdir()
-        shutil.move(self.soundscapes(64, scale.SECONDS_EACH), source / "bird")
+        source = self.soundscapes(64, scale.SECONDS_EACH)
+        for number, file in enumerate(sorted(source.iterdir())):
+            (species := source / f"bird{number % 2}").mkdir(exist_ok=True)
+            shutil.move(file, species)
         data = fastbird.shard(source, out=self.work / "long-shards")
         large = multiplied(data, self.work / "large", scale.RECORDINGS, copies=16)
         found = {
