@@ -17,7 +17,7 @@ from fastbird.training.job import Job, Options
 from fastbird.training.profiling import endless_batches, time_steps
 from fastbird.training.world import World, choose_device
 
-_REPEATS = 2
+_WARM_UPS, _REPEATS = 2, 2  # the heap still grows after the first
 
 
 def fastbird_training(shards: Path, steps: int, replay: bool = False, **options: Any) -> list[float]:
@@ -26,8 +26,8 @@ def fastbird_training(shards: Path, steps: int, replay: bool = False, **options:
     feed, step = build_feed(job, world), build_step(job, world, False, job.options.micro_batch)
     with closing(endless_batches(job.plan, feed, world)) as fed:
         batches = repeat(next(fed)) if replay else fed
-        time_steps(step, batches, steps)
-        return [steps * job.recipe.batch_size / time_steps(step, batches, steps) for _ in range(_REPEATS)]
+        seconds = [time_steps(step, batches, steps) for _ in range(_WARM_UPS + _REPEATS)]
+    return [steps * job.recipe.batch_size / taken for taken in seconds[_WARM_UPS:]]
 
 
 def peak_gigabytes(shards: Path, **options: Any) -> float:
@@ -45,7 +45,7 @@ def peer_training(corpus: Corpus, steps: int, arch: str, batch_size: int, device
         world.synchronize()
         return steps * batch_size
 
-    return rates(run, 1 + _REPEATS)[1:]
+    return rates(run, _WARM_UPS + _REPEATS)[_WARM_UPS:]
 
 
 def contenders(corpus: Corpus, steps: int, **setting: Any) -> dict[str, Contender]:
