@@ -16,7 +16,7 @@ import fastbird
 from benchmarks.harness import Results, in_fresh_process, machine
 from benchmarks.made_up import write_in_noise
 
-PARTS = ("quick", "distillation", "recipes", "noisy_student")
+PARTS = ("quick", "quick_ensemble", "int8", "distillation", "recipes", "noisy_student")
 _B0 = {"arch": "timm/efficientnet_b0", "batch_size": 32}
 _COARSE = {"frontend.hop": 1024, "frontend.n_mels": 64}
 _SMALL_SQUEEZEFORMER = _COARSE | {
@@ -69,6 +69,18 @@ class Suite:
     def on_noise(self, model: Path) -> dict[str, float]:
         best = fastbird.predict(self.noise, model).scores.drop("file", "start", "end").max_horizontal()
         return {"median_best_score_on_noise": round(best.median(), 3), "noise_over_half": round((best > 0.5).mean(), 3)}
+
+    def quick_ensemble(self):
+        runs = [self.train("quick", seed=seed, out=self.work / f"quick-{seed}") for seed in range(3)]
+        yield "three seeds", tested(self.data, fastbird.export(runs, out=self.work / "quick-ensemble"))
+
+    def int8(self):
+        for recipe, options in {"sumix": _B0 | {"epochs": 40}, "quick": {"out": self.work / "quick-0"}}.items():
+            try:
+                model = fastbird.export(self.train(recipe, **options), out=self.work / f"{recipe}-int8", int8=True)
+                yield recipe, tested(self.data, model) | {"gate": model.manifest.checks}
+            except fastbird.FastbirdError as refusal:
+                yield recipe, {"refused": str(refusal)}
 
     def distillation(self):
         runs = []
