@@ -6,6 +6,8 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -228,3 +230,15 @@ def test_limits_are_refused(monkeypatch):
     Path("audio.csv").write_text("filename,label\n")
     with pytest.raises(FastbirdError, match="larger than"):
         fastbird.shard("audio", out="other")
+
+
+def test_ctrl_c_does_not_crash_after_models_were_used_and_dropped(model):
+    program = f"""
+import signal, fastbird
+models = [fastbird.Model({str(model.path)!r}) for _ in range(2)]
+for number in range(2):
+    models[number].load()
+del models[0], models[0]
+signal.raise_signal(signal.SIGINT)
+"""
+    assert "KeyboardInterrupt" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr

@@ -9,9 +9,9 @@ from contextlib import redirect_stdout
 import numpy as np
 
 from fastbird import host
-from fastbird.inference.runtime import compile_graph, openvino  # first: it turns NNCF's telemetry off too
+from fastbird.inference.runtime import compile_graph, openvino, signal_stack_kept
 
-import nncf  # isort: skip
+import nncf  # isort: skip  # after the runtime, which turns its telemetry off too
 
 log = logging.getLogger(__name__)
 nncf.set_log_level(logging.ERROR)
@@ -44,6 +44,7 @@ def quantise_within(
     return quantised
 
 
+@signal_stack_kept()
 def quantise(graph: "openvino.Model", calibration: np.ndarray, in_float: Collection[str] = ()) -> "openvino.Model":
     """The front end, the first convolution and the head always stay in float."""
     nodes = [node for node in graph.get_ordered_ops() if node.get_type_name() != "Constant"]
