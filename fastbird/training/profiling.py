@@ -161,7 +161,7 @@ def diagnose(result: Profile, job: Job, world: World) -> tuple[str, str]:
     slowest = max(times, key=times.__getitem__)
     if slowest == "network":
         if not on_gpu:
-            return slowest, "Use a GPU, or a smaller --arch such as timm/efficientnet_b0."
+            return slowest, "Use a GPU, a smaller --arch, or a larger frontend.hop."
         return slowest, "Use a smaller --arch, or more GPUs with torchrun." if compiles(
             job, world
         ) else "Add --compile."
