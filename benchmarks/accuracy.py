@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from joblib.externals.loky import get_reusable_executor
+
 import fastbird
 from benchmarks.harness import Results, in_fresh_process, machine
 from benchmarks.made_up import write_in_noise
@@ -37,7 +39,9 @@ def timed_quick(data: Path, work: Path, seed: int) -> dict[str, float]:
     started = time.perf_counter()
     shards = shard(data / "train_audio", out=work / f"shards-{seed}")
     run = train(shards, recipe="quick", fold=None, seed=seed, device="cpu", out=work / f"quick-{seed}")
-    return {"seconds": round(time.perf_counter() - started)} | tested(data, run)
+    seconds = round(time.perf_counter() - started)
+    get_reusable_executor().shutdown()  # or this process waits for shard's idle workers to time out
+    return {"seconds": seconds} | tested(data, run)
 
 
 def timed_reference(data: Path) -> dict[str, float]:
