@@ -95,8 +95,8 @@ def predict(
         if (ledger["status"] == "skipped").all():
             raise FastbirdError("None of the audio files could be read.")
 
-        for table in filter(None, (out, embeddings)):
-            write_bytes(learnt_path(table), "\n".join(sorted(scorer.learnt)).encode())
+        for written in filter(None, (out, embeddings)):
+            write_bytes(learnt_path(written), "\n".join(sorted(scorer.learnt)).encode())
         if embeddings:
             with receipts[embeddings].writing(embeddings) as scratch:
                 write_parts(
