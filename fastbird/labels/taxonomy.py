@@ -81,6 +81,10 @@ class Names:
     def find(self, label: str) -> str | None:
         return label if label in self._classes else self._meaning.get(folded(label))
 
+    def resolved(self, labels: pl.Series) -> pl.Series:
+        """An unknown label stays as it is."""
+        return self.classes_of(labels).fill_null(labels)
+
     def classes_of(self, labels: pl.Series) -> pl.Series:
         """Null where a label is unknown."""
         found = {label: self.find(label) for label in labels.drop_nulls().unique()}

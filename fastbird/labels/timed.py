@@ -124,7 +124,7 @@ def timed_labels(
     label = pl.col("label").str.strip_chars()
     spans = spans.with_columns(listed).explode("label")
     spans = spans.with_columns(pl.when(~label.str.to_lowercase().is_in([NO_BIRD, ""])).then(label))
-    spans = spans.with_columns(names.classes_of(spans["label"]).fill_null(spans["label"]))
+    spans = spans.with_columns(names.resolved(spans["label"]))
     files = places["file"].unique(maintain_order=True).to_list()
     spans = spans if table_name else _once(spans, table.source)  # a folder's are counted together
     return TimedLabels(table.source, spans, files, "unchecked" if lists_windows else "absent")

@@ -118,7 +118,7 @@ def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[P
 
 def _primary_labels(table: Table, names: Names) -> pl.DataFrame:
     rows = read_metadata(table)
-    labels = names.classes_of(rows["primary"]).fill_null(rows["primary"])
+    labels = names.resolved(rows["primary"])
     return rows.select("file", label=pl.when(labels.str.to_lowercase() != NO_BIRD).then(labels))
 
 

@@ -183,7 +183,7 @@ def _from_metadata(path: Path, files: Iterable[str], names: Names, group_by: str
     _report_missing(rows["file"].filter(matched.is_null()).to_list(), rows.height, path)
     secondary = [[names.find(label) or label for label in labels] for labels in rows["secondary"].to_list()]
     rows = rows.with_columns(
-        primary=names.classes_of(rows["primary"]).fill_null(rows["primary"]),
+        primary=names.resolved(rows["primary"]),
         secondary=pl.Series(secondary, dtype=_NAMES),
     )
     is_bird = pl.col("primary").str.to_lowercase() != NO_BIRD
