@@ -20,6 +20,7 @@ PARTS = (
     "loader",
     "training",
     "compiled_peer",
+    "crowding",
     "distillation",
     "predict",
     "ensemble",
@@ -82,6 +83,18 @@ class Suite:
         pair = {name: contenders[name] for name in ("fastbird", "(b) torch.compile")}
         self.compare("training, compiled peer", "rows/s", pair, rounds=1)
 
+    def crowding(self) -> None:
+        from benchmarks import training
+
+        quick = partial(training.beside_busy_processes, self.shards.path)
+        contenders = {
+            "alone": partial(quick, busy=0, threads=host.cores()),
+            "alone, one thread": partial(quick, busy=0, threads=1),
+            "beside a busy process": partial(quick, busy=1, threads=host.cores()),
+            "beside a busy process, one thread": partial(quick, busy=1, threads=1),
+        }
+        self.compare("crowding", "rows/s", contenders)
+
     def distillation(self) -> None:
         from benchmarks import training
 
@@ -99,15 +112,15 @@ class Suite:
 
     def predict(self) -> None:
         minutes, long = self.soundscapes(16, 60), self.soundscapes(2, 600)
-        small = predicting.contenders("efficientnet_b0", self.work, minutes, 12)
+        small = predicting.contenders("efficientnet_b0", self.work, minutes)
         self.compare(
             "predict, EfficientNet-B0", "windows/s", small | predicting.opensoundscape("efficientnet_b0", minutes)
         )
-        self.compare("predict, rexnet150", "windows/s", predicting.contenders("rexnet_150", self.work, minutes, 12))
+        self.compare("predict, rexnet150", "windows/s", predicting.contenders("rexnet_150", self.work, minutes))
         self.compare(
             "predict, rexnet150, 10-minute files",
             "windows/s",
-            predicting.contenders("rexnet_150", self.work, long, 120),
+            predicting.contenders("rexnet_150", self.work, long),
         )
 
     def ensemble(self) -> None:
@@ -118,7 +131,7 @@ class Suite:
 
         folder = self.soundscapes(6, 60)
         self.compare(
-            "5 members", "windows/s", int8(5, folder) | predicting.contenders("rexnet_150", self.work, folder, 12, 5)
+            "5 members", "windows/s", int8(5, folder) | predicting.contenders("rexnet_150", self.work, folder, 5)
         )
         folder = self.soundscapes(2, 60)
         f32 = partial(predicting.fastbird_prediction, predicting.model_of("rexnet_150", self.work, 19), folder)

@@ -32,6 +32,7 @@ def fastbird_loader(shards: Path, loader: str, batch_size: int, device: str, sec
 
 
 def peer_loader(name: str, corpus: Corpus, batch_size: int, device: str, seconds: float) -> list[float]:
+    host.keep_freed_memory()
     world = World(choose_device(device))
     batches = getattr(loaders, name)(corpus, batch_size, host.cores(), world.device)
     inputs = (waveforms.to(world.device, non_blocking=True) for waveforms, _ in batches)

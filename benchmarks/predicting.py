@@ -52,6 +52,7 @@ def fastbird_prediction(model_path: Path, folder: Path) -> list[float]:
 def peer_prediction(name: str, folder: Path, *arguments: object) -> list[float]:
     from benchmarks.peers import prediction
 
+    host.keep_freed_memory()
     predict = getattr(prediction, name)(*arguments)
     first = folder.with_name(f"{folder.name}-first")
     first.mkdir(exist_ok=True)
@@ -60,9 +61,9 @@ def peer_prediction(name: str, folder: Path, *arguments: object) -> list[float]:
     return rates(lambda: predict(folder), _REPEATS)
 
 
-def contenders(arch: str, work: Path, folder: Path, windows_a_file: int, members: int = 1) -> dict[str, Contender]:
+def contenders(arch: str, work: Path, folder: Path, members: int = 1) -> dict[str, Contender]:
     classes = len(fastbird.ShardSet(SAMPLE).classes)
-    script = partial(peer_prediction, "competition_script", folder, arch, classes, members, windows_a_file)
+    script = partial(peer_prediction, "competition_script", folder, arch, classes, members)
     return {"fastbird": partial(fastbird_prediction, model_of(arch, work, members), folder), "(g) script": script}
 
 

@@ -1,11 +1,11 @@
 """The machine: its cores and memory, and work that runs ahead on a thread."""
 
 import ctypes
-import os
 import platform
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,8 +15,12 @@ _CONTAINER_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's malloc.h
 
 
+@cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, within its container's CPU quota."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 def available_bytes() -> int:

@@ -14,6 +14,7 @@ from fastbird.cli import main
 from fastbird.training.build import build_feed, build_step
 from fastbird.training.world import World
 from tests.helpers import CPU, ROOT, TINY, job_of, tone, train, write_audio
+from tests.imitated_graphs import captured_beside_uncaptured
 
 SMALL_SQUEEZEFORMER = {
     "network.arch": "squeezeformer",
@@ -26,7 +27,7 @@ SMALL_SQUEEZEFORMER = {
 def finish(corpus):
     def train_export_and_predict(shards, overrides=None, **options):
         job = job_of(shards, overrides, **options)
-        step = build_step(job, World(CPU), False, None)
+        step = captured_beside_uncaptured(lambda: job)
         batch = step.prepare(build_feed(job, World(CPU)).load(job.plan.crops(0)), [0] * len(step.stages))
         torch.compiler.reset()
         assert torch.compile(step.objective, fullgraph=True, backend="eager", dynamic=False)(batch).isfinite()

@@ -144,8 +144,8 @@ def test_a_flipped_bit_in_a_wav_shard_is_named_even_outside_the_crop(corpus):
         feed_of(data).load(Crops(np.array([1, 2]), np.array([0, 0]), np.array([100, 100]), 100))
 
 
-def test_the_gpu_decoder_is_the_default_on_cuda():
-    pytest.importorskip("triton")
+def test_the_gpu_decoder_is_the_default_on_cuda(monkeypatch):
+    monkeypatch.setattr("fastbird.toolchain.triton_problem", lambda _: None)
     assert choose_loader("auto", CUDA, "flac") == "triton"
     assert choose_loader("auto", CUDA, "wav") == choose_loader("auto", CPU, "flac") == "cpu"
     with pytest.raises(FastbirdError, match="needs a CUDA device"):

@@ -8,9 +8,11 @@ import torch
 
 import fastbird
 from fastbird.training.build import build_feed, build_step
+from fastbird.training.graphs import Graphs, Recorder
 from fastbird.training.job import Job, Options
 from fastbird.training.world import World
 from tests.helpers import ROOT, TINY, feed_of, plan_of
+from tests.imitated_graphs import after_steps
 
 pytestmark = pytest.mark.gpu
 SAMPLE = ROOT / "benchmarks" / "sample"
@@ -67,3 +69,34 @@ def test_the_default_recipe_runs_in_eight_gigabytes(monkeypatch):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert run.recipe.batch_size == 336 and 8 <= run.manifest.micro_batch < 336
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("recipe", "arch"), [("sumix", "rexnet150"), ("sumix", "efficientnet_b2"), ("quick", "timm/efficientnet_b0")]
+)
+def test_the_fused_pass_agrees_and_its_graphs_take_the_same_steps(recipe, arch, dtype, monkeypatch):
+    if dtype == torch.bfloat16 and World(CUDA).half_precision != dtype:
+        pytest.skip("this card has no bf16")
+    monkeypatch.setattr(World, "half_precision", dtype)
+    found = []
+    for captured in (False, True):
+        overrides = {"update.perturbation.start": 0.0, "update.lr": 1e-5}
+        options = {"arch": arch, "pretrained": False, "batch_size": 32, "fused": True, "cuda_graphs": captured}
+        step, state = after_steps(Job(SAMPLE, Options(recipe=recipe, overrides=overrides, **options)), World(CUDA), 16)
+        assert step.network_pass == "fused" and bool(len(step.graphs)) == captured and not step.graphs.refused
+        found.append((state["losses"], state["steps"], state["scaler"]))
+    torch.testing.assert_close(*found, rtol=0.01, atol=0)
+
+
+def test_a_broken_capture_leaves_the_device_usable():
+    recorder, values = Recorder(CUDA), torch.zeros(4, device=CUDA)
+    with pytest.raises(RuntimeError):
+        recorder.record(lambda: torch.rand(1, device=CUDA).item())
+    graphs = Graphs(recorder)
+    with graphs.capturing():
+        graphs.run("draw", torch.rand_like, values)
+    torch.cuda.manual_seed(1)
+    expected = torch.rand_like(values)
+    torch.cuda.manual_seed(1)
+    assert len(graphs) == 1 and torch.equal(graphs.run("draw", torch.rand_like, values), expected)

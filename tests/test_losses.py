@@ -15,6 +15,7 @@ from fastbird.network.heads import Output
 from fastbird.network.squeezeformer import rotated, side_by_side
 from fastbird.recipe.learning import AdamwSpec, DomainContrastSpec, PerturbationSpec
 from fastbird.training import losses
+from fastbird.training.graphs import Graphs
 from fastbird.training.update import Update
 from fastbird.training.world import World
 from tests.helpers import CPU, batch_of, network_of
@@ -173,7 +174,7 @@ def test_the_rate_warms_up_and_then_follows_its_schedule(schedule, late):
     for step in (0, 4, 10, 55, 91):
         before = network.head.linear.bias[0].item()
         network.head.linear.bias.grad = torch.ones(3)  # so that Adam moves it by the rate
-        update.apply(step)
+        update.apply(step, Graphs())
         moved.append(before - network.head.linear.bias[0].item())
     assert moved == pytest.approx([0.1, 0.5, *late], abs=1e-4)
 
@@ -197,10 +198,12 @@ def test_perturbation_takes_the_gradient_uphill_and_leaves_no_other_trace():
     accumulate(twin)
 
     update = Update(network, AdamwSpec(perturbation=PerturbationSpec()), World(CPU), 100)
-    assert update.gradients(accumulate, 15) == plain_loss
+    with update.gradients.collecting():
+        accumulate()
+    torch.testing.assert_close(network.head.linear.weight.grad, plain_gradient)
+    with update.perturbed(Graphs()), update.gradients.collecting():
+        assert accumulate() > plain_loss
     torch.testing.assert_close(network.state_dict(), once, atol=0, rtol=0)
     for ours, theirs in zip(network.parameters(), twin.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-4, rtol=1e-3)
-    network.zero_grad()
-    update.gradients(accumulate, 14)
-    torch.testing.assert_close(network.head.linear.weight.grad, plain_gradient)
+    assert [update.perturbs(14), update.perturbs(15)] == [False, True]

@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastbird import FastbirdError
 from fastbird.training import memory
-from fastbird.training.build import build_step, compiles, warmed_up
+from fastbird.training.acceleration import Acceleration
+from fastbird.training.build import build_step, warmed_up
 from fastbird.training.job import Job, Options
 from fastbird.training.world import World
 from tests.helpers import CPU, ROOT, TINY, feed_of
@@ -36,13 +37,13 @@ def test_the_update_is_adamw_without_decay_on_norms_and_a_warmed_up_average():
     before = deepcopy(network)
     for weight in network.parameters():
         weight.grad = torch.ones_like(weight)
-    step.update.apply(0)
+    step.update.apply(0, step.graphs)
     for name, decay in (("backbone.model.bn1.weight", 0), ("head.linear.weight", 0.5), ("head.linear.bias", 0.5)):
         old, new = before.get_parameter(name), network.get_parameter(name)
         torch.testing.assert_close(new, old * (1 - 0.1 * decay) - 0.1)
         torch.testing.assert_close(step.update.average.get_parameter(name), 0.1 * old + 0.9 * new)
     settled = step.update.average.head.linear.bias.clone()
-    step.update.apply(10**6)
+    step.update.apply(10**6, step.graphs)
     torch.testing.assert_close(step.update.average.head.linear.bias, 0.999 * settled + 0.001 * network.head.linear.bias)
 
 
@@ -54,7 +55,7 @@ def test_nothing_recompiles_after_the_warm_up_and_the_warm_up_learns_nothing():
     step.warm_up(batch)
     assert counter.frame_count == 2
     torch.testing.assert_close(step.update.network.state_dict(), before, atol=0, rtol=0)
-    assert all(weight.grad is None for weight in step.update.network.parameters())
+    assert not any(moment.any() for moment in step.update.state_dict()["exp_avg"].values())
     for number in range(12):
         step(batch, number)
     assert counter.frame_count == 2
@@ -97,9 +98,9 @@ def test_the_micro_batch_shrinks_until_the_warm_up_fits():
             raise torch.OutOfMemoryError
         return step.objective(part)
 
-    assert warmed_up(replace(step, objective=small_card), batch, [32, 16, 8]).micro_batch == 8
+    assert warmed_up(replace(step, objective=small_card), batch, [32, 16, 8], lambda: None).micro_batch == 8
     with pytest.raises(FastbirdError, match="--micro-batch"):
-        warmed_up(replace(step, objective=small_card), batch, [32, 16])
+        warmed_up(replace(step, objective=small_card), batch, [32, 16], lambda: None)
 
 
 def test_micro_batches_are_equal_and_have_at_least_eight_rows():
@@ -114,11 +115,13 @@ def test_the_estimate_follows_the_card(monkeypatch):
     card, found = World(torch.device("cuda", 0)), []
     for gigabytes in (8, 80):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=gigabytes * 1e9: (free, free))
-        found.append(memory.sizes_that_fit(336, memory.rows_that_fit(int(220e6), int(2e9), card, False))[0])
+        found.append(memory.Estimate(int(220e6), int(2e9), card).sizes(336, "plain")[0])
     assert found == [28, 336]
 
 
-def test_only_long_runs_on_cuda_compile_by_default():
+def test_only_long_runs_on_cuda_compile_by_default(monkeypatch):
+    monkeypatch.setattr("fastbird.toolchain.triton_problem", lambda _: None)
     card = World(torch.device("cuda", 0))
     long, short = (Job(ROOT / "benchmarks" / "sample", Options(epochs=epochs)) for epochs in (100_000, 200))
-    assert [compiles(long, card), compiles(short, card), compiles(long, World(CPU))] == [True, False, False]
+    settings = (long, card), (short, card), (long, World(CPU))
+    assert [Acceleration(*setting).compiles for setting in settings] == [True, False, False]

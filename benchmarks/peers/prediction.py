@@ -14,11 +14,13 @@ from fastbird.inference.runtime import openvino
 
 Predict = Callable[[Path], int]
 
+_BATCH = 12  # a minute of audio; larger batches fall out of the cache
 
-def competition_script(arch: str, classes: int, members: int, windows_a_file: int) -> Predict:
-    """One torchaudio mel for all members, then OpenVINO in f32 on a batch for each file."""
+
+def competition_script(arch: str, classes: int, members: int) -> Predict:
+    """One torchaudio mel for all members, then OpenVINO in f32 on batches of 12."""
     network, mel = timm.create_model(arch, in_chans=1, num_classes=classes).train(), LogMel()
-    example = mel(torch.randn(windows_a_file, WINDOW))
+    example = mel(torch.randn(_BATCH, WINDOW))
     with torch.no_grad():
         network(example[:8])  # plausible batch-norm statistics
     graph = openvino.convert_model(network.eval(), example_input=example[:1], input=[example.shape])
@@ -28,8 +30,9 @@ def competition_script(arch: str, classes: int, members: int, windows_a_file: in
     def predict(folder: Path) -> int:
         scores = []
         for path in sorted(folder.iterdir()):
-            images = mel(torch.from_numpy(soundfile.read(path, dtype="float32")[0]).view(-1, WINDOW)).numpy()
-            scores.append(np.mean([torch.from_numpy(model(images)[0]).sigmoid().numpy() for model in models], 0))
+            for windows in torch.from_numpy(soundfile.read(path, dtype="float32")[0]).view(-1, _BATCH, WINDOW):
+                images = mel(windows).numpy()
+                scores.append(np.mean([torch.from_numpy(model(images)[0]).sigmoid().numpy() for model in models], 0))
         return len(np.concatenate(scores))
 
     return predict

@@ -68,7 +68,7 @@ def plain_step(
     device: torch.device,
     notebook: bool = False,
     channels_last: bool = False,
-    compiled: bool = False,
+    compile_mode: str | None = None,
 ) -> Callable[[], None]:
     """Every other step is twice as long. A `notebook` decodes whole files, and its workers make the mels."""
     torch.backends.cudnn.benchmark = True
@@ -83,7 +83,7 @@ def plain_step(
     network, mel = network.to(device, memory_format=layout), LogMel().to(device)
     average = ModelEmaV3(network, decay=0.999)
     optimizer = torch.optim.AdamW(param_groups_weight_decay(network, 1e-2), 1e-3, fused=True)
-    forward = torch.compile(network, dynamic=False) if compiled else network
+    forward = torch.compile(network, dynamic=False, mode=compile_mode) if compile_mode else network
     numbers = count()
 
     def step() -> None:

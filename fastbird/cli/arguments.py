@@ -92,7 +92,9 @@ def _training_options(add: Any) -> None:
     add("--loader", help="auto, triton, cpu or dali; default: triton on CUDA, else cpu")
     add("--threads", type=int, metavar="N", help="that read and decode")
     add("--micro-batch", type=int, metavar="N", help="default: the most rows that fit in memory")
-    add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile; default: for long runs on CUDA")
+    add("--fused", action=argparse.BooleanOptionalAction, help="fused kernels; default: where they prove faster")
+    add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile; default: long CUDA runs, if not fused")
+    add("--no-cuda-graphs", dest="cuda_graphs", action="store_false", help="launch each kernel from Python")
 
 
 def _train(add: Any) -> None:

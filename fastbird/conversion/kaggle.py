@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 # All that `predict` imports with an exported model. pip adds what these depend on.
 PACKAGES = (
-    *("av", "charset-normalizer", "filelock", "numpy", "openvino", "openvino-telemetry"),
+    *("av", "charset-normalizer", "filelock", "joblib", "numpy", "openvino", "openvino-telemetry"),
     *("polars", "pydantic", "scipy", "soxr", "tqdm"),
 )
 _PLATFORMS = ("manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36)))

@@ -17,8 +17,8 @@ class DaliDecoder:
 
     def __init__(self, reader: CropReader, device: torch.device) -> None:
         self._reader, self._device = reader, device
-        self._pipeline: Any = None
-        self._window = 0
+        self._window = 1
+        self._pipeline: Any = self._build(1, self._window)  # a DALI for another CUDA fails here, before training
 
     def __call__(self, crops: Crops) -> Tensor:
         rows, runs = len(crops.start), self._reader.frame_runs(crops)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastbird import host
+from fastbird import host, toolchain
 from fastbird.batch import Batch
-from fastbird.errors import FastbirdError
+from fastbird.errors import FastbirdError, first_line
 from fastbird.feed.decoders import Decoder, decode_flac, dr_flac, libflac, read_wav, upload
 from fastbird.feed.plan import Crops
 from fastbird.feed.pool import Pool
@@ -26,13 +26,15 @@ _BATCHES_AHEAD = 2
 
 
 def choose_loader(requested: str, device: torch.device, codec: str) -> str:
-    triton_works = device.type == "cuda" and codec == "flac" and _is_installed("triton")
+    suits_triton = device.type == "cuda" and codec == "flac"
     if requested == "auto":
-        return "triton" if triton_works else "cpu"
+        return "triton" if suits_triton and not toolchain.triton_problem(device) else "cpu"
     if requested not in LOADERS:
         raise FastbirdError(f"--loader must be one of auto, {', '.join(LOADERS)}; not {requested!r}.")
-    if requested == "triton" and not triton_works:
-        raise FastbirdError("--loader triton needs a CUDA device, Triton and FLAC shards. Use --loader cpu.")
+    if requested == "triton" and not suits_triton:
+        raise FastbirdError("--loader triton needs a CUDA device and FLAC shards. Use --loader cpu.")
+    if requested == "triton" and (problem := toolchain.triton_problem(device)):
+        raise FastbirdError(f"{problem}; or use --loader cpu.")
     if requested == "dali" and codec != "flac":
         raise FastbirdError("--loader dali needs FLAC shards; WAV needs no decoding. Use --loader cpu.")
     if requested == "dali" and not _is_installed("nvidia", "nvidia.dali"):
@@ -116,10 +118,20 @@ def _decoder(loader: str, reader: CropReader, device: torch.device) -> Decoder:
 
         return TritonDecoder(reader, device)
     if loader == "dali":
-        from fastbird.feed.dali_decoder import DaliDecoder
-
-        return DaliDecoder(reader, device)
+        return _dali_decoder(reader, device)
     if reader.data.codec == "wav":
         return partial(read_wav, reader, device)
     # A bare checkout on a GPU machine may have only the reference decoder.
     return partial(decode_flac, reader, device, decode=dr_flac if _is_installed("miniaudio") else libflac)
+
+
+def _dali_decoder(reader: CropReader, device: torch.device) -> Decoder:
+    try:
+        from fastbird.feed.dali_decoder import DaliDecoder
+
+        return DaliDecoder(reader, device)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise FastbirdError(
+            f"DALI does not start ({first_line(error)}). It must be built for torch's CUDA ({torch.version.cuda}): "
+            "nvidia-dali-cuda120 is for 12.x and nvidia-dali-cuda130 for 13.x. Or leave out --loader dali."
+        ) from error

@@ -1,6 +1,6 @@
 """A backbone and a head: spectrograms in, logits out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -20,11 +20,16 @@ class Classifier(nn.Module):
         super().__init__()
         self.backbone, self.head = backbone, head
         self.auxiliary = nn.ModuleDict()  # what loss terms learn; it is not saved with a finished run
+        self.fused_backbone: Callable[[Tensor], Tensor] | None = None  # a faster way through the same weights
         self._true_shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
 
     def forward(self, spectrograms: Tensor) -> Output:  # [B, mels, frames]
-        features = self.backbone(spectrograms.unsqueeze(-1).permute(0, 3, 1, 2))  # channels last
+        features = (self.fused_backbone or self.backbone)(self.as_images(spectrograms))
         return self.head(self.backbone.grid(features), self.backbone.pool(features))
+
+    @staticmethod
+    def as_images(spectrograms: Tensor) -> Tensor:  # [B, 1, mels, frames], channels last
+        return spectrograms.unsqueeze(-1).permute(0, 3, 1, 2)
 
     def tuned_for(self, device: torch.device) -> "Classifier":
         """Move to the device, channels last and with padded widths. The function stays the same."""

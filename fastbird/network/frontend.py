@@ -3,9 +3,17 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchaudio.transforms import MelSpectrogram
 
+from fastbird.errors import FastbirdError, first_line
 from fastbird.recipe.schema import Recipe
+
+try:
+    from torchaudio.transforms import MelSpectrogram
+except (ImportError, OSError, RuntimeError) as error:
+    raise FastbirdError(
+        f"torchaudio does not load beside torch {torch.__version__} ({first_line(error)}). It must be built for the "
+        f"same CUDA ({torch.version.cuda or 'none'}): reinstall torchaudio from the index that torch came from."
+    ) from error
 
 _POWER_FLOOR = 1e-10
 _MIN_DEVIATION_DB = 1e-3

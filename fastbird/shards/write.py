@@ -13,6 +13,7 @@ import joblib
 import polars as pl
 from tqdm import tqdm
 
+from fastbird import host
 from fastbird.audio import expected_seconds
 from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem, some
 from fastbird.folders import PathLike, StoredFile, file_sha256, write_parquet
@@ -108,7 +109,7 @@ def _encode_all(
     paths: Sequence[Path], sample_rate: int, codec: Codec, workers: int | None
 ) -> Generator[Encoded | UnreadableAudioError, None, None]:
     source_bytes = _bytes_of(paths)
-    workers = workers or min(joblib.cpu_count(), 1 + source_bytes // _BYTES_WORTH_A_WORKER)
+    workers = workers or min(host.cores(), 1 + source_bytes // _BYTES_WORTH_A_WORKER)
     # Processes, because PyAV holds the GIL between packets. joblib's need no `__main__` guard.
     with joblib.Parallel(workers, return_as="generator", batch_size=1, pre_dispatch="4*n_jobs") as pool:
         # In runs, so that a slow disk or one long file cannot make results pile up in memory.

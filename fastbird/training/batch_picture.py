@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 from fastbird.feed.loader import Feed
 from fastbird.folders import atomic
+from fastbird.network.frontend import Frontend
 from fastbird.pictures import spectrogram_image
 from fastbird.training.build import build_stages
 from fastbird.training.job import Job
@@ -21,7 +22,7 @@ _WIDTH, _HEIGHT, _CAPTION = 480, 128, 22
 def draw_batch(job: Job, feed: Feed, world: World, folder: Path) -> None:
     world.seed(job.options.seed)
     batch = feed.load(replace(job.plan, batch_size=_COLUMNS * _ROWS).crops(0))
-    for stage in build_stages(job, world.device):
+    for stage in build_stages(job, Frontend(job.recipe).to(world.device)):
         batch = stage.transform(batch) if stage.p else batch
     sheet = Image.new("RGB", (_COLUMNS * (_WIDTH + 4), _ROWS * (_HEIGHT + _CAPTION)), "white")
     for number, (levels, targets) in enumerate(

@@ -4,21 +4,23 @@ import logging
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
-from fastbird import host
+from fastbird import host, toolchain
 from fastbird.augment.transforms import build_transform
 from fastbird.batch import Batch
-from fastbird.errors import FastbirdError, some
+from fastbird.errors import FastbirdError, first_line, some
 from fastbird.feed.loader import Feed, choose_loader
 from fastbird.folders import PathLike
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.network.frontend import Frontend
 from fastbird.training import memory
+from fastbird.training.acceleration import Acceleration
+from fastbird.training.graphs import Graphs, Recorder
 from fastbird.training.job import Job, Options, name_of
 from fastbird.training.losses import CosineTerm, LossTerm, TaxonTerm, plain_term
 from fastbird.training.objective import Objective
@@ -29,7 +31,6 @@ from fastbird.training.world import World, joined_world
 
 log = logging.getLogger(__name__)
 
-_ROWS_WORTH_COMPILING = 500_000
 _WAVEFORM_COPIES = 8  # prefetched batches, and the mixers' copies at twice the length
 
 
@@ -38,6 +39,8 @@ def build_feed(job: Job, world: World) -> Feed:
         host.keep_freed_memory()
     pool = job.sources.pool
     loader = choose_loader(job.options.loader, world.device, pool.codec)
+    if world.device.type == "cuda" and (problem := toolchain.triton_problem(world.device)):
+        log.warning("Using the CPU decoder and the plain pass, which are slower. %s.", problem)
     return Feed(pool, job.sources.targets(), world.device, loader, job.options.threads)
 
 
@@ -48,9 +51,7 @@ def batches(data: PathLike | None = None, **options: Any) -> Generator[Batch, No
         yield from feed.batches(job.plan.crops(step, world.rank, world.size) for step in range(job.steps))
 
 
-def build_stages(job: Job, device: torch.device) -> list[Stage]:
-    frontend = Frontend(job.recipe).to(device)
-
+def build_stages(job: Job, frontend: Frontend) -> list[Stage]:
     def mel(batch: Batch) -> Batch:
         return batch._replace(inputs=frontend(batch.inputs), noise=None, soundscapes=None)
 
@@ -63,7 +64,7 @@ def build_stages(job: Job, device: torch.device) -> list[Stage]:
         ]
         return [
             *(Stage(name, spec.p, build_transform(spec)) for name, spec in zip(names, specs, strict=True)),
-            *(Stage(name_of(function), 1.0, function) for function in functions),
+            *(Stage(name_of(function), 1.0, function, capturable=False) for function in functions),
         ]
 
     return [*listed("waveform"), Stage("mel", 1.0, mel), *listed("spectrogram", " on mel")]
@@ -105,86 +106,100 @@ def build_terms(job: Job, network: Classifier) -> list[tuple[float, LossTerm]]:
     return terms
 
 
-def compiles(job: Job, world: World) -> bool:
-    if job.options.compile is not None:
-        return job.options.compile
-    return world.device.type == "cuda" and job.steps * job.recipe.batch_size >= _ROWS_WORTH_COMPILING
-
-
 def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int | None) -> Step:
     """A step that is ready to run at full speed. Without `micro_batch`, the largest that fits is used."""
-    recipe, compiled = job.recipe, compiles(job, world)
+    recipe = job.recipe
     if recipe.batch_size % world.size or recipe.batch_size < 2 * world.size:
         raise FastbirdError(f"A batch of {recipe.batch_size} does not split among {world.size} ranks.")
+    rows = recipe.batch_size // world.size
+    if micro_batch is not None and micro_batch not in (valid := memory.micro_batch_sizes(rows)):
+        raise FastbirdError(
+            f"A micro-batch of {micro_batch} does not suit {rows} rows. --micro-batch can be {some(valid, 20)}."
+        )
     world.seed(job.options.seed)
     network = build_network(job, starting_weights)
     terms = build_terms(job, network)
+    if world.size > 1:
+        network.load_state_dict(world.from_leader(network.state_dict()))  # a user's modules may differ by rank
     network.tuned_for(torch.device("cpu"))
-    sizes = _micro_batch_sizes(job, world, network, micro_batch, compiled)
+    estimate = _estimate_memory(job, world, network)
     network.to(world.device)
+    frontend = Frontend(recipe).to(world.device)
+    teacher = Teacher(job.teacher, job.classes, world) if job.teacher else None
+
+    first_batch = cache(partial(_first_batch, job, world))
+    acceleration = Acceleration(job, world)
+    trial_rows = max(2, estimate.rows("plain") // 2)  # the trial's reference is in fp32
+    acceleration.choose(frontend, network, teacher, lambda: first_batch().inputs[:trial_rows])
+    log.info("%s", acceleration)
 
     objective: Callable[[Batch], Any] = Objective(network, terms)
-    if compiled:
-        log.info("Compiling the network for each input length; this takes minutes the first time")
+    if acceleration.network_pass == "compiled":
         objective = torch.compile(objective, dynamic=False)
-    stages, update = build_stages(job, world.device), Update(network, recipe.update, world, job.steps)
-    if job.teacher:
-        stages.append(Stage("teacher", 1.0, Teacher(job.teacher, job.classes, world, compiled)))
-    step = Step(stages, objective, update, world, job.options.seed, sizes[0])
-    if world.size > 1:
-        # These heads pass over the layers that some backbones have after their pooling.
-        skips = recipe.network.head.kind in ("attention", "sound-event", "bands")
-        parallel = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=skips)  # type: ignore[arg-type]
-        step = replace(step, objective=parallel, delay_sync=parallel.no_sync)
+    stages = build_stages(job, frontend) + ([Stage("teacher", 1.0, teacher)] if teacher else [])
+    update = Update(network, recipe.update, world, job.steps)
+    sizes = [micro_batch] if micro_batch else estimate.sizes(rows, acceleration.network_pass)
+    step = Step(
+        stages,
+        objective,
+        update,
+        world,
+        job.options.seed,
+        sizes[0],
+        acceleration.network_pass,
+        acceleration.captures_objective,
+    )
     if world.device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-    if world.device.type == "cuda" or compiled:
-        step = warmed_up(step, _noise(job, recipe.batch_size // world.size, world.device), sizes)
-    return step
+    if not acceleration.needs_warm_up:
+        return step
+    with acceleration.tuning():
+        return warmed_up(step, first_batch(), sizes, acceleration.new_recorder)
 
 
-def warmed_up(step: Step, batch: Batch, sizes: list[int]) -> Step:
+def warmed_up(step: Step, batch: Batch, sizes: list[int], new_recorder: Callable[[], Recorder | None]) -> Step:
     """The step with the first of the micro-batch `sizes` that does not run out of memory."""
-    # Real steps also hold Adam's two moments, and the batches that the feed has ready.
-    later = 2 * sum(weight.nbytes for weight in step.update.network.parameters()) + 4 * batch.inputs.nbytes
-    _ballast = torch.empty(later, dtype=torch.uint8, device=step.world.device)
+    # Real steps also hold the batches that the feed has ready.
+    _ballast = torch.empty(3 * batch.inputs.nbytes, dtype=torch.uint8, device=step.world.device)
     for size in sizes:
-        candidate = replace(step, micro_batch=size)
+        candidate = replace(step, micro_batch=size, graphs=Graphs(new_recorder()))
         try:
             candidate.warm_up(batch)
-            return candidate
         except torch.OutOfMemoryError:
             log.info("Micro-batches of %d rows do not fit", size)
+        else:
+            for part, reason in candidate.graphs.refused.items():
+                log.info("No CUDA graph for %s: %s", part, reason)
+            return candidate
+        del candidate
         torch.compiler.reset()
-        torch.cuda.empty_cache()
+        memory.release()
     raise FastbirdError(f"The GPU ran out of memory at {sizes[-1]} rows. Give a smaller --micro-batch or network.")
 
 
-def _micro_batch_sizes(job: Job, world: World, network: Classifier, given: int | None, compiled: bool) -> list[int]:
+def _first_batch(job: Job, world: World) -> Batch:
+    """Every loader gives the same one."""
+    with closing(Feed(job.sources.pool, job.sources.targets(), world.device, "cpu", job.options.threads)) as feed:
+        return feed.load(job.plan.crops(0, world.rank, world.size))
+
+
+def _estimate_memory(job: Job, world: World, network: Classifier) -> memory.Estimate:
+    """`network` is on the CPU."""
     rows = job.recipe.batch_size // world.size
-    if given is not None:
-        if given not in (valid := memory.micro_batch_sizes(rows)):
-            raise FastbirdError(
-                f"A micro-batch of {given} does not suit {rows} rows. --micro-batch can be {some(valid, 20)}."
-            )
-        return [given]
     longest = _noise(job, 2, torch.device("cpu"))
-    for stage in build_stages(job, torch.device("cpu")):
+    for stage in build_stages(job, Frontend(job.recipe)):
         longest = stage.transform(longest) if stage.p else longest
     weight_bytes = sum(weight.nbytes for weight in network.parameters())
-    # Weights, gradients, two moments and the average.
-    fixed_bytes = 5 * weight_bytes + _WAVEFORM_COPIES * rows * job.recipe.window_samples * 4
+    # Weights, gradients as they come and as they are kept, two moments and the average.
+    fixed_bytes = 6 * weight_bytes + _WAVEFORM_COPIES * rows * job.recipe.window_samples * 4
     try:
         row_bytes = memory.saved_bytes_per_row(network, longest.inputs[:1])
     except RuntimeError as error:
         raise FastbirdError(
             f"{job.recipe.network.arch} cannot take a spectrogram of {list(longest.inputs.shape[1:])} "
-            f"({str(error).splitlines()[0]}). Change frontend.n_mels, frontend.hop or frontend.size."
+            f"({first_line(error)}). Change frontend.n_mels, frontend.hop or frontend.size."
         ) from error
-    fitting = memory.rows_that_fit(row_bytes, fixed_bytes, world, compiled)
-    sizes = memory.sizes_that_fit(rows, min(world.gathered(fitting)))
-    # A rank that fell back alone would leave the others waiting.
-    return sizes if world.size == 1 else sizes[:1]
+    return memory.Estimate(row_bytes, fixed_bytes, world)
 
 
 def _noise(job: Job, rows: int, device: torch.device) -> Batch:

@@ -60,7 +60,9 @@ class Options:
     loader: str = "auto"
     threads: int | None = None  # that read and decode
     micro_batch: int | None = None  # by default, chosen from the memory at hand
-    compile: bool | None = None  # by default, for long runs on CUDA
+    fused: bool | None = None  # Triton kernels for the network and the mel; by default, where they prove faster
+    compile: bool | None = None  # by default, for long runs on CUDA of a network that is not fused
+    cuda_graphs: bool = True
 
 
 class Job:
@@ -143,6 +145,8 @@ class Job:
             raise FastbirdError("--seed must not be negative.")
         if options.threads is not None and options.threads < 1:
             raise FastbirdError("--threads must be at least 1.")
+        if options.fused and options.compile:
+            raise FastbirdError("The fused pass is not compiled. Give --fused or --compile, not both.")
         if self.weights and not self.weights.is_file():
             raise FastbirdError(f"--weights {self.weights} is not a file.")
         if self.weights and (self.init or not self.recipe.network.pretrained):

@@ -93,9 +93,8 @@ def _complete(job: Job, world: World, folder: Path) -> None:
 def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
     log.info(f"Resuming {folder} after step {checkpoint['steps_done']}" if checkpoint else f"Starting {folder}")
     log.info(
-        "%d recordings train and %d validate; %d steps of %d rows in micro-batches of %d; %s, %s, %s loader",
-        *(int((~job.sources.held_out).sum()), len(job.validation), job.steps, job.recipe.batch_size, step.micro_batch),
-        *(step.world.device, str(step.world.half_precision or torch.float32).removeprefix("torch."), feed.loader),
+        f"{(~job.sources.held_out).sum()} recordings train and {len(job.validation)} validate; {job.steps} steps of "
+        f"{job.recipe.batch_size} rows in micro-batches of {step.micro_batch}; {feed.loader} loader"
     )
     if job.leaked:
         log.warning(

@@ -1,6 +1,7 @@
 """Choosing the micro-batch from the memory at hand."""
 
 import gc
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,8 @@ from fastbird.training.world import World
 MIN_ROWS = 8  # batch norm sees one micro-batch
 _CPU_ACTIVATION_BYTES = 7e9  # beyond this a larger micro-batch gains nothing on a CPU
 _BACKWARD_HEADROOM = 1.15
-# Eager mode keeps the outputs of convolution, batch norm and activation; a compiled graph, two of them.
-_COMPILED_SHARE = 2 / 3
+# Eager mode keeps the outputs of convolution, batch norm and activation. Other passes keep this share of that.
+KEPT_SHARE = {"plain": 1.0, "compiled": 2 / 3, "fused": 0.4}
 
 
 def saved_bytes_per_row(network: nn.Module, spectrogram: Tensor) -> int:
@@ -32,14 +33,33 @@ def saved_bytes_per_row(network: nn.Module, spectrogram: Tensor) -> int:
     return sum(sizes.values())
 
 
-def rows_that_fit(row_bytes: int, fixed_bytes: int, world: World, compiled: bool) -> int:
-    if world.device.type == "cuda":
-        gc.collect()
-        torch.cuda.empty_cache()  # what an earlier run left would count as used
-        budget = 0.9 * torch.cuda.mem_get_info(world.device)[0] - fixed_bytes
-        return int(budget / (row_bytes / 2 * _BACKWARD_HEADROOM * (_COMPILED_SHARE if compiled else 1)))
-    budget = min(host.available_bytes() / world.size / 2 - fixed_bytes, _CPU_ACTIVATION_BYTES)
-    return int(budget / (row_bytes * _BACKWARD_HEADROOM))
+def release() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+@dataclass(frozen=True)
+class Estimate:
+    row_bytes: int  # that the plain pass keeps in fp32
+    fixed_bytes: int
+    world: World
+
+    def rows(self, network_pass: str) -> int:
+        """How many fit on every rank."""
+        if self.world.device.type == "cuda":
+            release()  # what an earlier run left would count as used
+            budget = 0.9 * torch.cuda.mem_get_info(self.world.device)[0] - self.fixed_bytes
+            row_bytes = self.row_bytes / 2 * KEPT_SHARE[network_pass]
+        else:
+            budget = min(host.available_bytes() / self.world.size / 2 - self.fixed_bytes, _CPU_ACTIVATION_BYTES)
+            row_bytes = self.row_bytes
+        return min(self.world.gathered(int(budget / (row_bytes * _BACKWARD_HEADROOM))))
+
+    def sizes(self, batch_size: int, network_pass: str) -> list[int]:
+        """The micro-batches to try, largest first."""
+        sizes = sizes_that_fit(batch_size, self.rows(network_pass))
+        # A rank that fell back alone would have another size than the run records.
+        return sizes if self.world.size == 1 else sizes[:1]
 
 
 def micro_batch_sizes(batch_size: int) -> list[int]:

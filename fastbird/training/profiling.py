@@ -1,5 +1,6 @@
 """`profile`: time the loader alone, training alone and both together, and name the bottleneck."""
 
+import resource
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -17,12 +18,15 @@ from fastbird.errors import FastbirdError
 from fastbird.feed.loader import Feed
 from fastbird.feed.plan import CropPlan
 from fastbird.folders import PathLike, atomic
-from fastbird.training.build import build_feed, build_step, compiles
+from fastbird.training.build import build_feed, build_step
 from fastbird.training.job import Job, Options
 from fastbird.training.step import Step
 from fastbird.training.world import World, joined_world
 
 _LOADER_SECONDS = 2.0
+_FEWEST_BATCHES = 6  # twice what the feed holds
+_MOST_SETTLING_ROUNDS = 6
+_SETTLED_SHARE = 0.02  # of the batches' pages, that are touched for the first time
 _NOTABLE_DATA_COST = 0.1
 
 
@@ -36,6 +40,7 @@ class Profile:
     train_rows_per_s: float | None = None
     rows_per_step: int | None = None
     micro_batch: int | None = None
+    network_pass: str | None = None  # plain, compiled or fused
     stage_ms: dict[str, float] = field(default_factory=dict)  # of a mean step, each stage waited for
     bottleneck: str | None = None
     advice: str | None = None
@@ -87,6 +92,7 @@ def profile(
             train_rows_per_s=rows * steps / train_seconds,
             rows_per_step=rows,
             micro_batch=step.micro_batch,
+            network_pass=step.network_pass,
             stage_ms=stage_ms,
         )
         bottleneck, advice = diagnose(result, job, world)
@@ -113,14 +119,23 @@ def time_steps(step: Step, batches: Iterator[Batch], steps: int) -> float:
 
 
 def _loader_rate(plan: CropPlan, feed: Feed, world: World) -> float:
+    """The steady rate. Until the heap has stopped growing, a loader's time goes to touching new pages."""
     with closing(endless_batches(plan, feed, world)) as batches:
-        next(batches)  # compiles and checks the GPU decoder
+        for _ in range(_MOST_SETTLING_ROUNDS):
+            faults = _page_faults()
+            pages = sum(next(batches).inputs.nbytes for _ in range(_FEWEST_BATCHES)) / resource.getpagesize()
+            if _page_faults() - faults < _SETTLED_SHARE * pages:
+                break
         loaded, started = 0, time.perf_counter()
-        while loaded < 4 or time.perf_counter() - started < _LOADER_SECONDS:
+        while loaded < _FEWEST_BATCHES or time.perf_counter() - started < _LOADER_SECONDS:
             next(batches)
             loaded += 1
         world.synchronize()
         return loaded * plan.batch_size / (time.perf_counter() - started)
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _stage_times(step: Step, batches: Iterator[Batch], steps: int) -> dict[str, float]:
@@ -135,6 +150,8 @@ def _stage_times(step: Step, batches: Iterator[Batch], steps: int) -> dict[str, 
         milliseconds[stage] += 1000 * (time.perf_counter() - started) / steps
 
     time_steps(replace(step, timed=stopwatch), batches, steps)
+    if "forward" in milliseconds:  # a graph's replay has no such halves
+        del milliseconds["network"]
     return dict(milliseconds)
 
 
@@ -157,14 +174,14 @@ def diagnose(result: Profile, job: Job, world: World) -> tuple[str, str]:
             return "loader", "Raise --threads, or move the shards to a faster disk."
         return ("loader", "Use --loader triton." if on_gpu else "Shard with --codec wav, which needs no decoding.")
     times = dict(result.stage_ms)
-    times["network"] = times.pop("forward") + times.pop("backward")
+    times["network"] = sum(times.pop(part, 0) for part in ("network", "forward", "backward"))
     slowest = max(times, key=times.__getitem__)
     if slowest == "network":
         if not on_gpu:
             return slowest, "Use a GPU, a smaller --arch, or a larger frontend.hop."
-        return slowest, "Use a smaller --arch, or more GPUs with torchrun." if compiles(
-            job, world
-        ) else "Add --compile."
+        if result.network_pass == "plain":
+            return slowest, "Add --compile."
+        return slowest, "Use a smaller --arch, or more GPUs with torchrun."
     if slowest == "teacher":
         return slowest, "Use a smaller --teacher."
     if slowest == "update":

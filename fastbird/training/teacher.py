@@ -11,6 +11,7 @@ from fastbird.network.folding import folded
 from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe
 from fastbird.training.run import Run
+from fastbird.training.trials import Trials, Verdict
 from fastbird.training.world import World
 
 _CPU_ROWS = 4  # with no backward pass, a few rows at a time stay in the cache
@@ -32,16 +33,25 @@ def require_fit(teacher: Run, recipe: Recipe, classes: Sequence[str]) -> None:
 class Teacher:
     """A transform that adds the teacher's logits to a batch of spectrograms."""
 
-    def __init__(self, run: Run, classes: Sequence[str], world: World, compiled: bool) -> None:
+    def __init__(self, run: Run, classes: Sequence[str], world: World) -> None:
         scorer = run.scorer()
         example = scorer.frontend(torch.randn(2, scorer.window_samples))
-        self._network: Callable = folded(scorer.network.tuned_for(torch.device("cpu")), example).to(
-            world.device, memory_format=torch.channels_last
-        )  # type: ignore[call-overload]
-        if compiled:
-            self._network = torch.compile(self._network, dynamic=False)
+        self._unfolded = scorer.network.tuned_for(torch.device("cpu"))
+        self._folded = folded(self._unfolded, example).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network: Callable = self._folded
         self._order = torch.tensor([run.classes.index(name) for name in classes], device=world.device)
         self._world = world
+
+    def try_fusing(self, trials: Trials, spectrograms: Tensor) -> Verdict:
+        """The fused pass reads the batch norms, so it takes the network that still has them."""
+        network = self._unfolded.to(self._world.device)
+        verdict = trials.fuse_network(network, spectrograms, rival=self._folded.backbone)
+        if verdict.fused:
+            self._network = network
+        return verdict
+
+    def compile(self) -> None:
+        self._network = torch.compile(self._network, dynamic=False)
 
     def __call__(self, batch: Batch) -> Batch:
         most = _GPU_ROWS if batch.inputs.is_cuda else _CPU_ROWS

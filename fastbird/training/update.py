@@ -1,7 +1,7 @@
 """The update rule: fused AdamW on a schedule, with loss scaling, weight perturbation and a moving average."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from fastbird.network.classifier import Classifier, copy_into
 from fastbird.recipe.learning import AdamwSpec
+from fastbird.training.gradients import Gradients
+from fastbird.training.graphs import Graphs
 from fastbird.training.world import World
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -20,23 +22,39 @@ class Update:
     def __init__(self, network: Classifier, spec: AdamwSpec, world: World, steps: int) -> None:
         self.network, self.spec, self.steps = network, spec, steps
         self.average = deepcopy(network).eval().requires_grad_(False)
-        self._optimizer = torch.optim.AdamW(_decay_groups(network), spec.lr, weight_decay=spec.weight_decay, fused=True)
+        self.gradients = Gradients(network, world)
+        self._lr = torch.tensor(spec.lr, device=world.device)  # a graph would freeze a number
+        self._optimizer = torch.optim.AdamW(
+            _decay_groups(network), self._lr, weight_decay=spec.weight_decay, fused=True
+        )
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.half_precision == torch.float16)
         self._live, self._averaged = _floats(network), _floats(self.average)
+        self._unperturbed = Snapshot([*network.parameters(), *network.buffers()]) if spec.perturbation else None
 
     def backward(self, loss: Tensor) -> None:
         self._scaler.scale(loss).backward()
 
-    def gradients(self, accumulate: Callable[[], Tensor], step: int) -> Tensor:
-        """Leave the gradients to step with, and return the loss. `accumulate` is a forward and backward pass."""
-        loss, perturbation = accumulate(), self.spec.perturbation
-        if perturbation and step >= perturbation.start * self.steps:
-            weights: list[Tensor] = [weight for weight in self.network.parameters() if weight.grad is not None]
-            with restored([*weights, *self.network.buffers()]):
-                _ascend(weights, perturbation.size)
-                self._optimizer.zero_grad()
-                accumulate()
-        return loss
+    def perturbs(self, step: int) -> bool:
+        return self.spec.perturbation is not None and step >= self.spec.perturbation.start * self.steps
+
+    @contextmanager
+    def perturbed(self, graphs: Graphs) -> Iterator[None]:
+        """Inside, the weights lie uphill along their gradients. Afterwards only new gradients remain."""
+        assert self._unperturbed
+        graphs.run("the perturbation", self._ascend, variant=len(self.gradients.reached))
+        try:
+            yield
+        finally:
+            graphs.run("the perturbation's end", self._unperturbed.restore)
+
+    @torch.no_grad()
+    def _ascend(self) -> None:
+        """Move each tensor by one distance along its own gradient."""
+        assert self._unperturbed and self.spec.perturbation
+        self._unperturbed.take()
+        weights, gradients = list(self.gradients.reached), list(self.gradients.reached.values())
+        norms = torch._foreach_clamp_min(torch._foreach_norm(gradients), 1e-12)
+        torch._foreach_add_(weights, torch._foreach_div(gradients, norms), alpha=self.spec.perturbation.size)
 
     def rate(self, step: int) -> float:
         rising = self.spec.warmup * self.steps
@@ -46,15 +64,32 @@ class Update:
         shares = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
         return self.spec.lr * shares[self.spec.schedule]
 
-    def apply(self, step: int) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = self.rate(step)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._optimizer.zero_grad()
+    def apply(self, step: int, graphs: Graphs) -> None:
+        self._lr.fill_(self.rate(step))
+        graphs.run("the optimiser", self._step_optimizer, variant=len(self.gradients.reached))
         # Without a warm-up, a short run's average would be mostly its starting weights.
         decay = min(self.spec.ema, (1 + step) / (10 + step))
         torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
+
+    def _step_optimizer(self) -> None:
+        for group in self._optimizer.param_groups:
+            # The fused kernel is the same either way, but torch objects unless this says what is happening.
+            group["capturable"] = self._lr.is_cuda and torch.cuda.is_current_stream_capturing()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """For a rehearsal before the first step. Its learning is taken back, and the tensors that it made stay."""
+        scaling = self._scaler.state_dict()
+        try:
+            with restored([*self.network.parameters(), *self.network.buffers(), *self._averaged]):
+                yield
+        finally:
+            self._scaler.load_state_dict(scaling)
+            for state in self._optimizer.state.values():
+                for tensor in state.values():
+                    tensor.zero_()
 
     def is_finite(self) -> bool:
         return bool(torch.stack(torch._foreach_norm(self._averaged)).isfinite().all())
@@ -71,35 +106,47 @@ class Update:
         } | {moment: unpadded({name: state[moment] for name, state in stepped.items()}) for moment in _MOMENTS}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
+        """In place, since graphs hold the tensors' addresses."""
         copy_into(self.network.state_dict(), saved["network"])
         copy_into(self.average.state_dict(), saved["average"])
         for name, step in saved["steps"].items():
             weight = self.network.get_parameter(name)
-            moments = {moment: torch.empty_like(weight) for moment in _MOMENTS}
-            copy_into(moments, {moment: saved[moment][name] for moment in _MOMENTS})
-            self._optimizer.state[weight] = moments | {"step": step.to(weight.device)}
+            state = self._optimizer.state[weight]
+            if not state:
+                state.update({moment: torch.empty_like(weight) for moment in _MOMENTS}, step=step.to(weight.device))
+            copy_into(state, {moment: saved[moment][name] for moment in _MOMENTS} | {"step": step})
         if saved["scaler"]:
             self._scaler.load_state_dict(saved["scaler"])
+
+
+class Snapshot:
+    """A copy of some tensors, which is taken and put back in a few launches."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self._by_type = [
+            [tensor.detach() for tensor in tensors if tensor.dtype == dtype]
+            for dtype in dict.fromkeys(tensor.dtype for tensor in tensors)
+        ]
+        self._copies = [[torch.empty_like(tensor) for tensor in group] for group in self._by_type]
+
+    def take(self) -> None:
+        for copies, group in zip(self._copies, self._by_type, strict=True):
+            torch._foreach_copy_(copies, group)
+
+    def restore(self) -> None:
+        for copies, group in zip(self._copies, self._by_type, strict=True):
+            torch._foreach_copy_(group, copies)
 
 
 @contextmanager
 def restored(tensors: list[Tensor]) -> Iterator[None]:
     """Afterwards the tensors hold exactly what they held before."""
-    saved = [tensor.detach().clone() for tensor in tensors]
+    snapshot = Snapshot(tensors)
+    snapshot.take()
     try:
         yield
     finally:
-        with torch.no_grad():
-            for tensor, before in zip(tensors, saved, strict=True):
-                tensor.copy_(before)
-
-
-@torch.no_grad()
-def _ascend(weights: list[Tensor], distance: float) -> None:
-    """Move each tensor by `distance` along its own gradient."""
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    norms = torch._foreach_clamp_min(torch._foreach_norm(gradients), 1e-12)
-    torch._foreach_add_(weights, torch._foreach_div(gradients, norms), alpha=distance)
+        snapshot.restore()
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

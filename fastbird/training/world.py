@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
+from fastbird import host
+from fastbird.crowding import yielding_when_crowded
 from fastbird.errors import FastbirdError
+from fastbird.toolchain import require_supported_card
 
 T = TypeVar("T")
 
@@ -76,7 +79,8 @@ def joined_world(device_name: str) -> Iterator[World]:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         place = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-        yield World(device, *place)
+        with yielding_when_crowded() if device.type == "cpu" else nullcontext():
+            yield World(device, *place)
     except torch.OutOfMemoryError as error:
         raise FastbirdError("The GPU ran out of memory. Run again with a smaller --micro-batch.") from error
     finally:
@@ -85,6 +89,8 @@ def joined_world(device_name: str) -> Iterator[World]:
 
 
 def choose_device(name: str) -> torch.device:
+    # torch counts the machine's cores, and threads beyond a container's quota only stall each other.
+    torch.set_num_threads(min(torch.get_num_threads(), host.cores()))
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     kind, _, number = name.partition(":")
@@ -95,4 +101,6 @@ def choose_device(name: str) -> torch.device:
         raise FastbirdError(
             f"There is no CUDA device {index}; torch sees {torch.cuda.device_count()}. Try --device cpu."
         )
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    require_supported_card(device)
+    return device

@@ -1,0 +1,57 @@
+"""Whether what is installed can run on this machine's GPU, and what to do where it cannot."""
+
+import importlib.util
+import os
+import shutil
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from fastbird.errors import FastbirdError, first_line
+
+
+def require_supported_card(device: torch.device) -> None:
+    """torch lists a card that it has no kernels for, and fails at the first operation."""
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise FastbirdError(f"{device} cannot be used ({first_line(error)}). Try --device cpu.") from error
+        major, minor = torch.cuda.get_device_capability(device)
+        raise FastbirdError(
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)} "
+            f"(sm_{major}{minor}), only for {', '.join(torch.cuda.get_arch_list())}. Install a build of torch that has "
+            "(for a P100 or a V100, one for CUDA 12.6), choose another card, or use --device cpu."
+        ) from error
+
+
+@cache
+def triton_problem(device: torch.device) -> str | None:
+    """Why Triton cannot run on `device`, and the remedy. None if it can."""
+    if not importlib.util.find_spec("triton"):
+        return "Triton is not installed. On Linux, it comes with torch's CUDA builds"
+    if device.type != "cuda":
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        return None if interpreted else "Triton needs a CUDA device. TRITON_INTERPRET=1 imitates one, slowly"
+    # These two are looked for, since a cached kernel runs without them and the next one would not.
+    compilers = os.environ.get("CC", "gcc clang").split()
+    if not any(map(shutil.which, compilers)):
+        return "Triton finds no C compiler. Install gcc (apt install gcc), or name one in CC"
+    if not (Path(sysconfig.get_path("include", "posix_prefix")) / "Python.h").exists():
+        return f"Triton finds no Python headers. Install them (apt install python{sysconfig.get_python_version()}-dev)"
+    try:
+        _run_a_kernel(device)
+    except Exception as error:  # the compiler, the linker and the driver share no base class
+        return f"Triton fails on this card ({first_line(error)}). Install the Triton that this torch asks for"
+    return None
+
+
+def _run_a_kernel(device: torch.device) -> None:
+    from fastbird.triton_probe import write_one
+
+    result = torch.zeros(1, device=device)
+    write_one[(1,)](result)
+    if result.item() != 1:
+        raise RuntimeError("a trial kernel gave a wrong result")

@@ -1,0 +1,110 @@
+"""Choosing how the step runs on this device: fused kernels, torch.compile and CUDA graphs."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from fastbird import toolchain
+from fastbird.errors import FastbirdError
+from fastbird.network.classifier import Classifier
+from fastbird.network.frontend import Frontend
+from fastbird.training.graphs import Recorder
+from fastbird.training.job import Job, name_of
+from fastbird.training.teacher import Teacher
+from fastbird.training.trials import Trials, Verdict
+from fastbird.training.world import World
+
+_ROWS_WORTH_COMPILING = 500_000
+_TRIAL_ROWS = 64  # enough to fill a large card
+
+
+class Acceleration:
+    """As a string, it says what is in use and why."""
+
+    def __init__(self, job: Job, world: World) -> None:
+        self._job = job
+        self._world = world
+        self._on_gpu = world.device.type == "cuda"
+        options = job.options
+        self._triton_problem = toolchain.triton_problem(world.device) if self._on_gpu or options.fused else None
+        if self._triton_problem and (options.fused or options.compile):
+            raise FastbirdError(f"{self._triton_problem}; or leave out --{'fused' if options.fused else 'compile'}.")
+        self._trials: Trials | None = None
+        self._notes: list[str] = []
+        self.network_pass = "plain"
+        self.captures_objective = options.encoder is None and not options.loss
+
+    def choose(
+        self, frontend: Frontend, network: Classifier, teacher: Teacher | None, real_waveforms: Callable[[], Tensor]
+    ) -> None:
+        """Fit fused kernels into the three where they prove right and faster, and compile the teacher if it pays."""
+        if obstacle := self._obstacle_to_fusing():
+            verdict = teachers_verdict = Verdict(False, obstacle)
+            mel_verdict = None
+        else:
+            new_recorder = self.new_recorder if self.captures_objective else lambda: None
+            self._trials = trials = Trials(self._world, bool(self._job.options.fused), new_recorder)
+            waveforms = real_waveforms()[:_TRIAL_ROWS]
+            mel_verdict = trials.fuse_mel(frontend, waveforms)
+            spectrograms = frontend(waveforms)
+            verdict = trials.fuse_network(network, spectrograms)
+            teachers_verdict = teacher.try_fusing(trials, spectrograms) if teacher else verdict
+        self.network_pass = self._kind_of_pass(verdict)
+        self._notes.append(f"{self.network_pass} pass ({verdict.reason})")
+        if mel_verdict:
+            self._notes.append(f"{'fused' if mel_verdict.fused else 'plain'} mel ({mel_verdict.reason})")
+        if teacher:
+            teachers_pass = self._kind_of_pass(teachers_verdict)
+            self._notes.append(f"{teachers_pass} teacher ({teachers_verdict.reason})")
+            if teachers_pass == "compiled":
+                teacher.compile()
+
+    @property
+    def compiles(self) -> bool:
+        """Whether what is not fused is compiled."""
+        job = self._job
+        if job.options.compile is not None:
+            return job.options.compile
+        return self._on_gpu and not self._triton_problem and job.steps * job.recipe.batch_size >= _ROWS_WORTH_COMPILING
+
+    @property
+    def needs_warm_up(self) -> bool:
+        return self._on_gpu or self.compiles
+
+    def new_recorder(self) -> Recorder | None:
+        return Recorder(self._world.device) if self._on_gpu and self._job.options.cuda_graphs else None
+
+    def tuning(self) -> AbstractContextManager:
+        return self._trials.tuning() if self._trials else nullcontext()
+
+    def __str__(self) -> str:
+        world = self._world
+        precision = str(world.half_precision or torch.float32).removeprefix("torch.")
+        notes = [*self._notes, self._note_on_graphs()] if self._on_gpu else self._notes
+        waiting = ". Compiling takes minutes the first time" if self.network_pass == "compiled" else ""
+        return f"On {world.device} in {precision}: {'; '.join(notes)}{waiting}"
+
+    def _obstacle_to_fusing(self) -> str | None:
+        options = self._job.options
+        if options.fused is False:
+            return "--no-fused"
+        if options.compile:
+            return "--compile"
+        if self._triton_problem:
+            return "Triton cannot run"
+        return None if self._on_gpu or options.fused else "the fused one needs a GPU"
+
+    def _kind_of_pass(self, verdict: Verdict) -> str:
+        if verdict.fused:
+            return "fused"
+        return "compiled" if self.compiles else "plain"
+
+    def _note_on_graphs(self) -> str:
+        options = self._job.options
+        if not options.cuda_graphs:
+            return "no CUDA graphs (--no-cuda-graphs)"
+        own = [name_of(function) for function in (*options.waveform, *options.spectrogram)]
+        own += [] if self.captures_objective else ["the network"]
+        return f"CUDA graphs, but not for {', '.join(own)} (your own code)" if own else "CUDA graphs"
