@@ -60,7 +60,7 @@ def test_the_fused_pass_is_used_only_where_it_is_faster(monkeypatch):
     ("function", "place", "where"),
     [
         ("project", 0, "the output of block 1"),
-        ("depthwise_backward", 2, "the gradients of block 1"),
+        ("depthwise_backward", 2, "a weight's gradient of block 1"),
         ("expand_backward", 0, "the input's gradient of block 2"),
     ],
 )
