@@ -55,8 +55,24 @@ def test_int8_is_quantised_gated_on_other_recordings_and_close(shards, run, mode
     assert b"FakeQuantize" in small.manifest.members[0].graph.read(small.path)
     assert 0 < small.manifest.checks["mean_change"] < 0.03 and "trained on the recordings" in caplog.text
     assert not small.score(np.zeros((1, 160_000))).any()
-    split = int8.split_recordings(shards, run.learnt)
-    assert sorted([*split.calibration, *split.gate]) == list(range(len(shards)))
+
+
+def test_the_int8_gate_hears_the_recordings_that_the_model_did_not_and_calibration_the_others(
+    shards, run, model, monkeypatch, caplog
+):
+    heard = []
+
+    def noting(data, scorer, count, recordings):
+        heard.append(set(recordings))
+        return sample_of(data, scorer, 64, recordings)
+
+    monkeypatch.setattr(int8, "_FEWEST_UNHEARD", 5)
+    monkeypatch.setattr(int8, "sample_of", noting)
+    monkeypatch.setattr(int8, "quantise_within", lambda graph, *_: graph)
+    checks = fastbird.export(run, int8=True).manifest.checks
+    held_out = set(np.flatnonzero(shards.index["fold"] == 0))
+    assert heard == [held_out, set(range(len(shards))) - held_out]
+    assert not checks["gate_was_learnt"] and "trained on the recordings" not in caplog.text
 
 
 def test_leaving_sensitive_layers_in_float_brings_the_scores_closer(shards, model, monkeypatch):

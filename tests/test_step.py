@@ -1,5 +1,6 @@
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -7,12 +8,13 @@ from torch._dynamo.testing import CompileCounter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastbird import FastbirdError
-from fastbird.training import memory
+from fastbird.training import losses, memory
 from fastbird.training.acceleration import Acceleration
 from fastbird.training.build import build_step, warmed_up
 from fastbird.training.job import Job, Options
+from fastbird.training.step import Stage
 from fastbird.training.world import World
-from tests.helpers import CPU, ROOT, TINY, feed_of
+from tests.helpers import CPU, ROOT, TINY, feed_of, job_of
 
 
 def set_up(micro_batch=None, **overrides):
@@ -125,3 +127,30 @@ def test_only_long_runs_on_cuda_compile_by_default(monkeypatch):
     long, short = (Job(ROOT / "benchmarks" / "sample", Options(epochs=epochs)) for epochs in (100_000, 200))
     settings = (long, card), (short, card), (long, World(CPU))
     assert [Acceleration(*setting).compiles for setting in settings] == [True, False, False]
+
+
+def test_the_loss_is_the_weighted_sum_of_the_recipes_terms_and_the_users(shards):
+    terms = [{"kind": "bce", "weight": 3.0}, {"kind": "cross-entropy", "weight": 0.25}]
+    job = job_of(shards, {"loss": terms}, loss=[lambda output, _: output.logits.mean()])
+    step = build_step(job, World(CPU), False, None)
+    batch = step.prepare(feed_of(shards).load(job.plan.crops(0)), [0] * len(step.stages))
+    output = step.update.network.eval()(batch.inputs)
+    expected = 3 * losses.bce(output, batch) + 0.25 * losses.cross_entropy(output, batch) + output.logits.mean()
+    torch.testing.assert_close(step.objective(batch), expected)
+
+
+def test_each_transform_runs_as_often_as_its_p_says_and_apart_from_the_others():
+    def noting(place, batch):
+        ran[-1][place] = True
+        return batch
+
+    step, batch = set_up()
+    chances, ran = [0.0, 0.2, 0.5, 0.5, 1.0], []
+    step = replace(step, stages=[Stage(str(at), p, partial(noting, at)) for at, p in enumerate(chances)])
+    step.accumulate, step.update.apply = lambda _: torch.zeros(()), lambda *_: None
+    for number in range(1000):
+        ran.append(torch.zeros(len(chances), dtype=torch.bool))
+        step(batch, number)
+    ran = torch.stack(ran).float()
+    assert ran.mean(0).tolist() == pytest.approx(chances, abs=0.05) and ran[:, 4].all() and not ran[:, 0].any()
+    assert (ran[:, 2] * ran[:, 3]).mean() == pytest.approx(0.25, abs=0.05)

@@ -156,7 +156,12 @@ RANKS = """
 import os, signal, sys
 import fastbird
 from fastbird.training.step import Step
-from tests.helpers import TINY
+from fastbird.training.build import build_step
+from fastbird.training.world import World
+from tests.helpers import TINY, feed_of, job_of
+
+HEADS = "linear", "attention", "bottleneck", "sound-event", "bands"
+usual_step = Step.__call__
 
 def train(out):
     options = {"batch_size": 32, "micro_batch": 8, "epochs": 6, "device": "cpu"}
@@ -177,11 +182,27 @@ try:
     sys.exit("not interrupted")
 except KeyboardInterrupt:
     train("resumed")
+
+# Both ranks must step with the mean of their gradients, also where a head leaves layers of the backbone unused.
+world = World(torch.device("cpu"), torch.distributed.get_rank(), 2)
+for head in HEADS:
+    job = job_of(sys.argv[1], {"network.head.kind": head, "network.arch": "timm/test_convnext", "frontend.hop": 1024})
+    step = build_step(job, world, False, None)
+    batch = step.prepare(feed_of(job.data).load(job.plan.crops(0, world.rank, 2)), [0] * len(step.stages))
+    step.stages, step.update.apply, weights = [], lambda *_: None, list(step.update.network.parameters())
+    found = []
+    for size in (1, 2):
+        step.update.gradients._world = World(world.device, world.rank, size)
+        usual_step(step, batch, 0)
+        found.append(torch.cat([weight.grad.flatten() for weight in weights if weight.grad is not None]))
+    first, second = world.gathered(found[0])
+    assert not torch.equal(first, second)
+    torch.testing.assert_close(found[1], (first + second) / 2)
 torch.distributed.destroy_process_group()
 """
 
 
-def test_two_ranks_share_one_shard_validate_once_and_resume(shards):
+def test_two_ranks_share_one_shard_validate_once_resume_and_average_with_each_head(shards):
     assert len(shards.tars) == 1
     Path("ranks.py").write_text(RANKS)
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
