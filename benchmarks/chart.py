@@ -3,11 +3,9 @@
 python -m benchmarks.chart benchmarks/results/cpu.json docs/speed.png
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 _PANELS = {
     "loader": "Loading",
@@ -18,6 +16,8 @@ _PANELS = {
 
 
 def main(results: str, out: str) -> None:
+    from matplotlib.figure import Figure
+
     sections = json.loads(Path(results).read_text())
     figure = Figure(figsize=(8, 7.5), layout="constrained")
     heights = [len(sections[name]["contenders"]) for name in _PANELS]
@@ -36,4 +36,7 @@ def main(results: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results")
+    parser.add_argument("out")
+    main(**vars(parser.parse_args()))

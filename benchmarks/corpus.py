@@ -11,7 +11,7 @@ import polars as pl
 import soundfile
 
 from fastbird import ShardSet
-from fastbird.folders import StoredFile
+from fastbird.files.folders import StoredFile
 from fastbird.shards.codec import FRAME_SAMPLES
 from fastbird.shards.shardset import FRAMES, INDEX
 

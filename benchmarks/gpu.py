@@ -21,8 +21,9 @@ from benchmarks.cold_start import cold_command
 from benchmarks.corpus import BIRDCLEF_2023_RECORDINGS, WINDOW, Corpus, build_corpus
 from benchmarks.harness import Contender, Results, in_fresh_process, machine, rates
 from fastbird import ShardSet
-from fastbird.training.profiling import device_name
-from fastbird.training.world import World, choose_device
+from fastbird.devices.toolchain import choose_device
+from fastbird.training.profile import device_name
+from fastbird.training.world import World
 
 ROOT = Path(__file__).parent.parent
 PARTS = ("tests", "loader", "training", "compiled-peer", "quick", "memory", "command", "bandwidth")
@@ -31,9 +32,9 @@ _MOST_TARS = 200
 
 
 def run_tests(tiny: bool) -> dict[str, object]:
-    names = ["gpu", "feed", "flac_kernel", "fused_kernels", "fused_networks", "start"]
-    files = [f"tests/test_{name}.py" for name in names]
-    on_gpu = "(test_gpu or cuda or test_fused or caught_in_bf16 or test_flac_kernel) and not compiles"
+    on_any_device = "feed/test_loader.py", "feed/test_flac_kernel.py", "network/fused", "training/test_acceleration.py"
+    files = [f"tests/{name}" for name in ("gpu", *on_any_device)]
+    on_gpu = "(gpu or cuda or fused or caught_in_half or test_flac_kernel) and not compiles"
     chosen = "planned_samples and not interpreter" if tiny else on_gpu
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fastbird.scores import scores_frame, write_parts
+from fastbird.files.scores import scores_frame, write_parts
 
 _TINY = "--arch timm/test_resnet --no-pretrained --batch-size 32 --epochs 1 --set frontend.hop=2048 --device cpu"
 _CLASSES = [f"bird{number}" for number in range(264)]

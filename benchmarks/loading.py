@@ -11,10 +11,11 @@ from benchmarks.corpus import Corpus
 from benchmarks.harness import Contender, drain, rates
 from benchmarks.peers import loaders
 from fastbird import host
+from fastbird.devices.toolchain import choose_device
 from fastbird.training.build import build_feed
 from fastbird.training.job import Job, Options
-from fastbird.training.profiling import endless_batches
-from fastbird.training.world import World, choose_device
+from fastbird.training.profile import endless_batches
+from fastbird.training.world import World
 
 _REPEATS = 3
 

@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.corpus import RATE
-from fastbird.audio import AudioFile
+from fastbird.audio.reader import AudioFile
 
 
 def write_in_noise(recordings: list[Path], noises: list[Path], out: Path) -> None:

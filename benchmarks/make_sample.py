@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 
 import fastbird
-from fastbird.tutorial.calls import SAMPLE_RATE, SPECIES, recording
+from fastbird.cli.made_up_calls import SAMPLE_RATE, SPECIES, recording
 
 
 def edge_cases(random: np.random.Generator) -> dict[str, np.ndarray]:

@@ -28,8 +28,8 @@ def model_of(arch: str, work: Path, members: int = 1, in_float: float | None = N
     if int8:
         import numpy as np
 
-        from fastbird.conversion.graphs import convert, save_graph
-        from fastbird.conversion.quantising import quantise
+        from fastbird.exporting.graphs import convert, save_graph
+        from fastbird.exporting.int8 import quantise
 
         scorer = fastbird.Run(work / f"{arch}-run").scorer()
         powers = np.random.default_rng(0).exponential(size=(8, 1, 128, 313)).astype(np.float32)

@@ -17,7 +17,7 @@ def start_and_memory(shards: Path, out: Path) -> dict[str, float]:
 
     started = time.perf_counter()
     import fastbird
-    from fastbird.training import loop
+    from fastbird.training import train
 
     figures = {}
 
@@ -31,7 +31,7 @@ def start_and_memory(shards: Path, out: Path) -> dict[str, float]:
         figures["recordings"], figures["hours"] = len(job.data), round(job.data.summary()["hours"], 1)
         raise InterruptedError
 
-    loop._fit = first_step
+    train._fit = first_step
     try:
         fastbird.train(shards, pretrained=False, batch_size=32, device="cpu", out=out)
     except InterruptedError:
@@ -41,10 +41,11 @@ def start_and_memory(shards: Path, out: Path) -> dict[str, float]:
 
 def first_pass(shards: Path, cold: bool) -> list[float]:
     """Crops a second over 40 batches, with the tars in the page cache or dropped from it."""
+    from fastbird.devices.toolchain import choose_device
     from fastbird.training.build import build_feed
     from fastbird.training.job import Job, Options
-    from fastbird.training.profiling import endless_batches
-    from fastbird.training.world import World, choose_device
+    from fastbird.training.profile import endless_batches
+    from fastbird.training.world import World
 
     job, world = Job(shards, Options(batch_size=32, fold=None)), World(choose_device("cpu"))
     os.sync()

@@ -14,10 +14,11 @@ from benchmarks.corpus import Corpus
 from benchmarks.harness import Contender, rates
 from benchmarks.peers.training import plain_step
 from fastbird import host
+from fastbird.devices.toolchain import choose_device
 from fastbird.training.build import build_feed, build_step
 from fastbird.training.job import Job, Options
-from fastbird.training.profiling import endless_batches, time_steps
-from fastbird.training.world import World, choose_device, joined_world
+from fastbird.training.profile import endless_batches, time_steps
+from fastbird.training.world import World, joined_world
 
 _WARM_UPS, _REPEATS = 2, 2  # the heap still grows after the first
 

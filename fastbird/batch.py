@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-LABELLED, UNLABELLED = 0, 1  # domains
+# The domains.
+LABELLED = 0
+UNLABELLED = 1
 
 
 class Batch(NamedTuple):

@@ -16,16 +16,17 @@ def _at_least(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def average_precision(truth: np.ndarray, scores: np.ndarray) -> float | None:
-    """Of one class, or None if it has no positive."""
+    """The average precision of one class, or None if it has no positive."""
     _, hits, detections = precision_curve(truth, scores)
     return float((hits / detections).mean()) if truth.any() else None
 
 
 def roc_auc(truth: np.ndarray, scores: np.ndarray) -> float | None:
-    """Of one class, or None unless it has both a positive and a negative."""
+    """The ROC-AUC of one class, or None unless it has both a positive and a negative."""
     if truth.all() or not truth.any():
         return None
-    negatives, positives = np.sort(scores[~truth]), scores[truth]
+    negatives = np.sort(scores[~truth])
+    positives = scores[truth]
     beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
     return float(beaten.mean() / (2 * len(negatives)))
 
@@ -48,7 +49,7 @@ def best_classes(scores: np.ndarray) -> np.ndarray:
 
 
 def precision_curve(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of one class: each positive's score from the lowest, and the hits and detections at that threshold."""
+    """For one class, each positive's score from the lowest, and the hits and detections at that threshold."""
     levels = np.sort(scores[truth])
     return levels, _at_least(levels, levels), _at_least(np.sort(scores), levels)
 

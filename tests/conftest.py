@@ -13,7 +13,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 import fastbird
-from fastbird.tutorial.calls import SPECIES, recording, write_soundscapes, write_training_set, write_wav
+from fastbird.cli.made_up_calls import SPECIES, recording, write_soundscapes, write_training_set, write_wav
 from tests.helpers import TINY
 
 settings.register_profile(

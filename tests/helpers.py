@@ -9,12 +9,12 @@ import torch
 
 import fastbird
 from fastbird.batch import Batch
+from fastbird.feed.crop_ranges import whole
 from fastbird.feed.loader import Feed
 from fastbird.feed.plan import CropPlan, Draws
 from fastbird.feed.pool import Pool
-from fastbird.feed.stretches import whole
 from fastbird.feed.targets import Targets
-from fastbird.inference.scorer import Scorer
+from fastbird.models.scorer import Scorer
 from fastbird.network.classifier import build_classifier
 from fastbird.recipe.schema import TargetsSpec
 from fastbird.training.job import Job, Options

@@ -79,8 +79,8 @@ def imitate_graphs(monkeypatch):
 def after_steps(job, world, micro_batch=None):
     """The step, and all that four of them leave. Their tosses lead to the longest input, the shortest, and others."""
     step, feed = build_step(job, world, False, micro_batch), build_feed(job, world)
-    lucks = [0.0, 0.99, None, 0.0]
-    losses = [step(feed.load(job.plan.crops(number)), number, luck) for number, luck in enumerate(lucks)]
+    tosses = [0.0, 0.99, None, 0.0]
+    losses = [step(feed.load(job.plan.crops(number)), number, forced_toss) for number, forced_toss in enumerate(tosses)]
     return step, step.update.state_dict() | {"losses": losses}
 
 

@@ -7,6 +7,8 @@ import torch
 triton = pytest.importorskip("triton")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_HAS_BF16 = DEVICE == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False)
+HALF_PRECISIONS = [torch.bfloat16, torch.float16] if _HAS_BF16 else [torch.float16]
 _GUARD = 256  # elements on each side
 
 

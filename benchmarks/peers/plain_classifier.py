@@ -15,7 +15,7 @@ from benchmarks.corpus import RATE, WINDOW
 from benchmarks.peers import loaders
 from benchmarks.peers.training import LogMel
 from fastbird import host
-from fastbird.inference.scorer import Scorer
+from fastbird.models.scorer import Scorer
 
 _STEPS, _BATCH_SIZE = 200, 32
 

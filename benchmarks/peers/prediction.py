@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.corpus import RATE, WINDOW
 from benchmarks.peers.training import LogMel
-from fastbird.inference.runtime import openvino
+from fastbird.models.runtime import openvino
 
 Predict = Callable[[Path], int]
 

@@ -10,7 +10,8 @@ from fastbird.recipe.transforms import ClipSpec, FrameMaskSpec, ShiftSpec, TimeM
 
 def shift(batch: Batch, spec: ShiftSpec) -> Batch:
     """What leaves at one end comes back at the other."""
-    inputs, length = batch.inputs, batch.inputs.shape[1]
+    inputs = batch.inputs
+    length = batch.inputs.shape[1]
     offsets = (uniform(inputs, -spec.share, spec.share) * length * chosen(inputs, spec.rows)).long()[:, 0] % length
     rotations = torch.cat([inputs, inputs], dim=1).unfold(1, length, 1)  # a view, [B, length + 1, length]
     return batch._replace(inputs=rotations[torch.arange(len(inputs), device=inputs.device), offsets])
@@ -39,7 +40,8 @@ def _masked(batch: Batch, times: Tensor, rows: float) -> Batch:
 
 def time_stretch(batch: Batch, spec: TimeStretchSpec) -> Batch:
     """Frames pass at another rate, about the middle. The length stays, and a fast row starts over."""
-    inputs, frames = batch.inputs, batch.inputs.shape[2]
+    inputs = batch.inputs
+    frames = batch.inputs.shape[2]
     rates = torch.where(chosen(inputs, spec.rows), uniform(inputs, spec.min_rate, spec.max_rate), 1)
     middle = (frames - 1) / 2
     places = (torch.arange(frames, device=inputs.device) - middle) * rates + middle  # [B, 1, frames]

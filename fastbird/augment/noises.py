@@ -20,7 +20,8 @@ def add_noise(batch: Batch, spec: NoiseSpec) -> Batch:
     inputs = batch.inputs
     bank = _SOURCES[spec.kind](batch)  # [K, samples]
     picks = torch.randint(len(bank), (len(inputs), inputs.shape[1] // bank.shape[1]), device=inputs.device)
-    noise, changed = bank[picks].flatten(1), chosen(inputs, spec.rows)
+    noise = bank[picks].flatten(1)
+    changed = chosen(inputs, spec.rows)
     alone = changed & chosen(inputs, spec.alone) & (batch.domain == LABELLED)[:, None]  # [B, 1]
     gains = changed * snr_gain(inputs, noise, uniform(inputs, spec.min_snr_db, spec.max_snr_db))
     return batch._replace(
@@ -58,7 +59,8 @@ def _pink(batch: Batch) -> Tensor:
 
 def _band(batch: Batch) -> Tensor:
     white = _white(batch)
-    low, width = uniform(white, 0, 0.5), uniform(white, 0.05, 0.5)
+    low = uniform(white, 0, 0.5)
+    width = uniform(white, 0.05, 0.5)
     return _shaped(white, lambda frequencies: (frequencies >= low) & (frequencies < low + width))
 
 

@@ -5,27 +5,38 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
+
+import click
 
 import fastbird
-from fastbird.cli.arguments import build_parser
+from fastbird.cli.commands import commands
+from fastbird.cli.parameters import Call
 from fastbird.errors import FastbirdError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(build_parser().parse_args(argv))
-    command, as_json = arguments.pop("command"), arguments.pop("json", False)
-    if "overrides" in arguments:
-        arguments["overrides"] = dict(arguments["overrides"])
-    if command == "predict":
-        arguments.setdefault("out", "submission.csv" if arguments.get("format") == "kaggle" else "scores.csv")
+    try:
+        call = commands.main(argv, "fastbird", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        where = error.ctx.command_path if error.ctx else "fastbird"
+        _fail(f"{error.format_message().removesuffix('.')}. See `{where} --help`.".replace("?.", "?"))
+        return error.exit_code
+    return _run(call) if isinstance(call, Call) else call  # --help and --version give their exit status
+
+
+def _run(call: Call) -> int:
     from fastbird.cli.output import logging_to_stderr, print_result
 
-    leads = os.environ.get("RANK", "0") == "0"
+    is_leader = os.environ.get("RANK", "0") == "0"
     try:
-        with logging_to_stderr(quiet=not leads), _stopping_on_sigterm():
-            result = getattr(fastbird, command)(**arguments)
-        if leads:
-            print_result(result, as_json)
+        with logging_to_stderr(quiet=not is_leader), _stopping_on_sigterm():
+            result = getattr(fastbird, call.function)(**_keywords(call))
+        if is_leader:
+            print_result(result, call.as_json)
     except FastbirdError as error:
         return _fail(str(error))
     except OSError as error:
@@ -36,6 +47,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Stopped. The same command carries on.", file=sys.stderr)
         return 130
     return 0
+
+
+def _keywords(call: Call) -> dict[str, Any]:
+    keywords = dict(call.options)
+    if "overrides" in keywords:
+        keywords["overrides"] = dict(keywords["overrides"])
+    # From Python, these two write no file unless they are given a name.
+    if call.function == "predict":
+        keywords.setdefault("out", "submission.csv" if keywords.get("format") == "kaggle" else "scores.csv")
+    if call.function == "detect":
+        keywords.setdefault("out", "detections")
+    return keywords
 
 
 @contextmanager

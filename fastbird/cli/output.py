@@ -20,7 +20,8 @@ class _AboveTheBar(logging.Handler):
 
 @contextmanager
 def logging_to_stderr(quiet: bool) -> Iterator[None]:
-    log, handler = logging.getLogger("fastbird"), _AboveTheBar()
+    log = logging.getLogger("fastbird")
+    handler = _AboveTheBar()
     level = log.level
     log.setLevel(logging.ERROR if quiet else logging.INFO)
     log.addHandler(handler)

@@ -13,17 +13,20 @@ from fastbird.feed.reader import CropReader
 
 
 class DaliDecoder:
-    """The plan enters through external sources, because DALI's own tar reader reads whole recordings."""
+    """Decodes with DALI. The plan enters through external sources, because its own reader takes whole recordings."""
 
     def __init__(self, reader: CropReader, device: torch.device) -> None:
-        self._reader, self._device = reader, device
+        self._reader = reader
+        self._device = device
         self._window = 1
         self._pipeline: Any = self._build(1, self._window)  # a DALI for another CUDA fails here, before training
 
     def __call__(self, crops: Crops) -> Tensor:
-        rows, runs = len(crops.start), self._reader.frame_runs(crops)
+        rows = len(crops.start)
+        runs = self._reader.frame_runs(crops)
         if self._pipeline is None or rows > self._pipeline.max_batch_size or crops.window != self._window:
-            self._pipeline, self._window = self._build(rows, crops.window), crops.window
+            self._pipeline = self._build(rows, crops.window)
+            self._window = crops.window
         files: list[Any] = [None] * rows
 
         def read(row: int) -> None:

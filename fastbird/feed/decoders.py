@@ -29,7 +29,8 @@ def read_wav(reader: CropReader, device: torch.device, crops: Crops) -> Tensor:
     if reader.checks_wav:
         reader.verify_once(crops.recording)
     pcm = staging((len(crops.start), crops.window), torch.int16, device)
-    rows, offsets = pcm.numpy(), reader.pcm_offsets(crops)
+    rows = pcm.numpy()
+    offsets = reader.pcm_offsets(crops)
     reader.for_each_row(
         len(rows), lambda row: reader.read_into(rows[row, : crops.length[row]], crops.recording[row], offsets[row])
     )
@@ -71,7 +72,8 @@ def decode_flac(
     reader: CropReader, device: torch.device, crops: Crops, decode: Callable[[bytes], np.ndarray] = dr_flac
 ) -> Tensor:
     pcm = staging((len(crops.start), crops.window), torch.int16, device)
-    rows, runs = pcm.numpy(), reader.frame_runs(crops)
+    rows = pcm.numpy()
+    runs = reader.frame_runs(crops)
 
     def decode_row(row: int) -> None:
         samples = decode(flac_file(reader, crops, runs, row).tobytes())

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastbird import host, toolchain
+from fastbird import host
+from fastbird.audio.windows import fill_out
 from fastbird.batch import Batch
+from fastbird.devices import toolchain
 from fastbird.errors import FastbirdError, first_line
 from fastbird.feed.decoders import Decoder, decode_flac, dr_flac, libflac, read_wav, upload
 from fastbird.feed.plan import Crops
@@ -18,9 +20,7 @@ from fastbird.feed.pool import Pool
 from fastbird.feed.reader import CropReader
 from fastbird.feed.targets import Targets
 from fastbird.shards.codec import FULL_SCALE
-from fastbird.windows import fill_out
 
-LOADERS = ("triton", "cpu", "dali")
 _COPY_THREADS = 3  # with the prefetching thread, 4 on the host
 _BATCHES_AHEAD = 2
 
@@ -29,8 +29,6 @@ def choose_loader(requested: str, device: torch.device, codec: str) -> str:
     suits_triton = device.type == "cuda" and codec == "flac"
     if requested == "auto":
         return "triton" if suits_triton and not toolchain.triton_problem(device) else "cpu"
-    if requested not in LOADERS:
-        raise FastbirdError(f"--loader must be one of auto, {', '.join(LOADERS)}; not {requested!r}.")
     if requested == "triton" and not suits_triton:
         raise FastbirdError("--loader triton needs a CUDA device and FLAC shards. Use --loader cpu.")
     if requested == "triton" and (problem := toolchain.triton_problem(device)):
@@ -50,7 +48,8 @@ class Feed:
     def __init__(
         self, data: Pool, targets: Targets, device: torch.device, loader: str, threads: int | None = None
     ) -> None:
-        self.device, self.loader = device, loader
+        self.device = device
+        self.loader = loader
         only_copies = loader == "triton" or data.codec == "wav"
         self.threads = threads or (min(_COPY_THREADS, host.cores()) if only_copies else host.cores())
         self._reader = CropReader(data, self.threads)
@@ -68,9 +67,11 @@ class Feed:
 
     def load(self, crops: Crops) -> Batch:
         """One batch, on the current thread and stream."""
-        waveforms, labels = self._waveforms(crops), self._targets(crops)
+        waveforms = self._waveforms(crops)
+        labels = self._targets(crops)
         fields = {name: upload(array, self.device) for name, array in labels._asdict().items() if array is not None}
-        every, noise_from = Batch(waveforms, **fields), len(waveforms) - crops.noise  # type: ignore[arg-type]
+        every = Batch(waveforms, **fields)  # type: ignore[arg-type]
+        noise_from = len(waveforms) - crops.noise
         own = noise_from - crops.soundscapes
         return every.map(lambda rows: rows[:own])._replace(
             noise=waveforms[noise_from:] if crops.noise else None,
@@ -78,7 +79,7 @@ class Feed:
         )
 
     def batches(self, plan: Iterable[Crops]) -> Generator[Batch, None, None]:
-        """Close this generator if you leave it early."""
+        """The plan's batches, loaded ahead. Close this generator if you leave it early."""
         if self._stream is None:
             yield from host.prefetched(map(self.load, plan), _BATCHES_AHEAD)
             return
@@ -102,12 +103,14 @@ class Feed:
         scales = self._scales[crops.recording, None]
         if self.device.type == "cpu":
             # NumPy converts and scales in one pass, and leaves torch's threads to the training step.
-            rows, waveforms = pcm.numpy(), np.empty(pcm.shape, np.float32)
+            rows = pcm.numpy()
+            waveforms = np.empty(pcm.shape, np.float32)
             for row in short:
                 rows[row] = fill_out(rows[row, : crops.length[row]], crops.window)
             return torch.from_numpy(np.multiply(rows, scales, out=waveforms))
         if len(short):
-            which, lengths = upload(short, self.device), upload(crops.length[short, None], self.device)
+            which = upload(short, self.device)
+            lengths = upload(crops.length[short, None], self.device)
             pcm[which] = pcm[which[:, None], torch.arange(crops.window, device=self.device) % lengths]
         return pcm * upload(scales, self.device)
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbird.feed.pool import Intervals, Pool
-from fastbird.feed.stretches import Stretches
+from fastbird.feed.crop_ranges import CropRanges
+from fastbird.feed.pool import Pool
+from fastbird.intervals import Intervals
 
 _ROWS_A_NOISE_CROP = 4
 
@@ -24,15 +25,15 @@ class Crops(NamedTuple):
 
 
 def crops_at(recordings: np.ndarray, starts: np.ndarray, samples: np.ndarray, window: int) -> Crops:
-    """`samples` covers the whole pool."""
+    """Crops from `starts` on, as long as `window` or as their recording. `samples` has the whole pool's lengths."""
     return Crops(recordings, starts, np.minimum(samples[recordings], window), window)
 
 
-Placement = Callable[[Stretches, np.random.Generator], np.ndarray]  # a start for each stretch
+Placement = Callable[[CropRanges, np.random.Generator], np.ndarray]  # a start for each range
 
 
-def anywhere(stretches: Stretches, random: np.random.Generator) -> np.ndarray:
-    return random.integers(stretches.earliest, stretches.latest, endpoint=True)
+def anywhere(ranges: CropRanges, random: np.random.Generator) -> np.ndarray:
+    return random.integers(ranges.earliest, ranges.latest, endpoint=True)
 
 
 def aligned(pool: Pool, window: int, windows: Intervals | None) -> Placement:
@@ -40,41 +41,45 @@ def aligned(pool: Pool, window: int, windows: Intervals | None) -> Placement:
     if windows is None:
         return anywhere
 
-    def place(stretches: Stretches, random: np.random.Generator) -> np.ndarray:
-        starts, origins = anywhere(stretches, random), pool.origins[stretches.recording]
-        lengths = np.minimum(pool.samples[stretches.recording], window)
+    def place(ranges: CropRanges, random: np.random.Generator) -> np.ndarray:
+        starts = anywhere(ranges, random)
+        origins = pool.origins[ranges.recording]
+        lengths = np.minimum(pool.samples[ranges.recording], window)
         nearest = windows.nearest(origins + starts, origins + starts + lengths)
         centred = (windows.starts[nearest] + windows.ends[nearest] - window) // 2 - origins
-        return np.where(nearest < 0, starts, centred.clip(stretches.earliest, stretches.latest))
+        return np.where(nearest < 0, starts, centred.clip(ranges.earliest, ranges.latest))
 
     return place
 
 
 class Draws:
-    """An endless list of crops: one of each stretch in a new order, epoch after epoch."""
+    """An endless list of crops: one from each range in a new order, epoch after epoch."""
 
-    def __init__(self, stretches: Stretches, seed: int, stream: int = 0, placement: Placement = anywhere) -> None:
-        self._stretches, self._seed, self._stream, self._placement = stretches, seed, stream, placement
+    def __init__(self, ranges: CropRanges, seed: int, stream: int = 0, placement: Placement = anywhere) -> None:
+        self._ranges = ranges
+        self._seed = seed
+        self._stream = stream
+        self._placement = placement
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 
     def __len__(self) -> int:
-        return len(self._stretches.recording)
+        return len(self._ranges.recording)
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        """[2, places]: recordings, and starts."""
+        """The crops at these places of the list, as [2, places]: their recordings, and their starts."""
         epochs, within = np.divmod(places, len(self))
         drawn = [self._epoch(int(epoch))[:, within[epochs == epoch]] for epoch in np.unique(epochs)]
         return np.concatenate([np.empty((2, 0), np.int64), *drawn], axis=1)
 
     def _draw_epoch(self, epoch: int) -> np.ndarray:
         random = np.random.default_rng([self._seed, epoch, 0, self._stream])
-        shuffled = self._stretches.where(random.permutation(len(self)))
+        shuffled = self._ranges.where(random.permutation(len(self)))
         return np.stack([shuffled.recording, self._placement(shuffled, random)])
 
 
 @dataclass(frozen=True)
 class CropPlan:
-    """Epochs run on, so that every batch is full."""
+    """Which crops form each step's batch. Epochs run on into each other, so that every batch is full."""
 
     labelled: Draws
     samples: np.ndarray  # of each recording in the pool
@@ -97,7 +102,8 @@ class CropPlan:
 
     def crops(self, step: int, rank: int = 0, ranks: int = 1) -> Crops:
         """This rank's share of the step's batch."""
-        rows, split = np.arange(rank, self.batch_size, ranks), self.labelled_rows
+        rows = np.arange(rank, self.batch_size, ranks)
+        split = self.labelled_rows
         noise_rows = -(-len(rows) // _ROWS_A_NOISE_CROP) if self.noise else 0
         parts = [self.labelled.at(step * split + rows[rows < split])]
         if self.unlabelled:

@@ -1,7 +1,6 @@
 """Several shard sets as one list of recordings, laid end to end on one axis of samples."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,8 +11,10 @@ from fastbird.shards.shardset import ShardSet
 
 class Pool:
     def __init__(self, sets: Sequence[ShardSet]) -> None:
-        self.sets, first = sets, sets[0].manifest
-        self.codec, self.sample_rate = first.codec, first.sample_rate
+        self.sets = sets
+        first = sets[0].manifest
+        self.codec = first.codec
+        self.sample_rate = first.sample_rate
         for data in sets[1:]:
             if (data.manifest.codec, data.manifest.sample_rate) != (self.codec, self.sample_rate):
                 raise FastbirdError(
@@ -43,7 +44,8 @@ class Pool:
 
     def frame_offsets(self, recordings: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """[B, n] frames of [B] recordings, to their offsets in their members."""
-        places, offsets = self._first_frames[recordings, None] + frames, np.empty(frames.shape, np.int64)
+        places = self._first_frames[recordings, None] + frames
+        offsets = np.empty(frames.shape, np.int64)
         for number in np.unique(self.set_of[recordings]):
             rows = self.set_of[recordings] == number
             offsets[rows] = self.sets[number].frame_offsets[places[rows]]
@@ -59,41 +61,3 @@ class Pool:
         start = start.clip(0, self.samples[recordings] - 1)
         end = end.clip(start + 1, self.samples[recordings])  # a point lasts one sample
         return table.with_columns(start=self.origins[recordings] + start, end=self.origins[recordings] + end)
-
-
-class Overlaps(NamedTuple):
-    crop: np.ndarray  # [pairs]
-    interval: np.ndarray
-    samples: np.ndarray  # that the two share
-
-
-class Intervals:
-    """Stretches of a pool's axis, each with a value: timed labels, or the windows of a side table."""
-
-    def __init__(self, starts: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None:
-        order = np.argsort(starts, kind="stable")
-        self.starts, self.ends, self.values = starts[order], ends[order], values[order]
-        self._reach = np.maximum.accumulate(self.ends)
-
-    def overlaps(self, starts: np.ndarray, ends: np.ndarray) -> Overlaps:
-        first = np.searchsorted(self._reach, starts, "right")
-        crop, within = repeated(np.maximum(np.searchsorted(self.starts, ends) - first, 0))
-        interval = first[crop] + within
-        shared = np.minimum(ends[crop], self.ends[interval]) - np.maximum(starts[crop], self.starts[interval])
-        return Overlaps(crop[shared > 0], interval[shared > 0], shared[shared > 0])
-
-    def nearest(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """For each crop, the overlapping interval whose centre is nearest to its own, or -1."""
-        crop, interval, _ = self.overlaps(starts, ends)
-        distance = np.abs(self.starts[interval] + self.ends[interval] - starts[crop] - ends[crop])
-        order = np.lexsort((distance, crop))
-        crops, first = np.unique(crop[order], return_index=True)
-        found = np.full(len(starts), -1)
-        found[crops] = interval[order][first]
-        return found
-
-
-def repeated(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each place `counts` times, and which repeat it is: [2, 0, 1] gives [0, 0, 2] and [0, 1, 0]."""
-    places = np.repeat(np.arange(len(counts)), counts)
-    return places, np.arange(len(places)) - (counts.cumsum() - counts)[places]

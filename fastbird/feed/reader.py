@@ -24,7 +24,8 @@ class FrameRuns(NamedTuple):
 
 class CropReader:
     def __init__(self, data: Pool, threads: int) -> None:
-        self.data, self.threads = data, threads
+        self.data = data
+        self.threads = threads
         self.samples, self._tar, self._offset = (data.index[name].to_numpy() for name in ("samples", "shard", "offset"))
         self.checks_wav = True
         self._verified: set[tuple[int, int]] = set()

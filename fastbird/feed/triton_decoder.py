@@ -14,10 +14,11 @@ _SPARE_BYTES = 8
 
 
 class TritonDecoder:
-    """Its first batch must equal the reference decoder's, on whatever GPU and driver this is."""
+    """Decodes FLAC on the GPU. Its first batch must equal libFLAC's, on whatever card and driver this is."""
 
     def __init__(self, reader: CropReader, device: torch.device) -> None:
-        self._reader, self._device = reader, device
+        self._reader = reader
+        self._device = device
         self._proven = False
 
     def __call__(self, crops: Crops) -> Tensor:
@@ -29,7 +30,8 @@ class TritonDecoder:
         return pcm
 
     def _decode(self, crops: Crops) -> tuple[Tensor, np.ndarray]:
-        reader, device = self._reader, self._device
+        reader = self._reader
+        device = self._device
         runs = reader.frame_runs(crops)
         ends = runs.bounds[:, -1].cumsum()
         begins = ends - runs.bounds[:, -1]

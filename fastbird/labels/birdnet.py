@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from fastbird.errors import FastbirdError
+from fastbird.files.scores import scores_frame
 from fastbird.labels.taxonomy import Names
 from fastbird.labels.timed import TimedLabels, read_timed
-from fastbird.scores import scores_frame
 
 _WINDOW_SECONDS = 3.0
 
@@ -44,10 +44,12 @@ def as_scores(detections: pl.DataFrame, seconds: Mapping[str, float], classes: S
     rows: list[tuple[str, float, float]] = []
     first_row = {}
     for file, length in seconds.items():
-        length, first_row[file] = max(length, heard_until.get(file, 0)), len(rows)
+        length = max(length, heard_until.get(file, 0))
+        first_row[file] = len(rows)
         grid = np.arange(0, max(length - _WINDOW_SECONDS + hop - 1e-6, hop), hop).round(2)
         rows += [(file, start, min(start + _WINDOW_SECONDS, length)) for start in grid.tolist()]
-    values, numbers = (np.zeros((len(rows), len(classes)), np.float32), {name: at for at, name in enumerate(classes)})
+    values = np.zeros((len(rows), len(classes)), np.float32)
+    numbers = {name: at for at, name in enumerate(classes)}
     ends = dict(zip(first_row, [*list(first_row.values())[1:], len(rows)], strict=True))
     for file, start, end, label, confidence in detections.drop("group").iter_rows():
         if file in first_row and label in numbers:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Any
 
+from fastbird.files.tables import normal
 from fastbird.labels.metadata import NO_BIRD
 from fastbird.labels.taxonomy import Names
-from fastbird.tables import normal
 
 _NO_CLASS = {"noise", "other", "background", "silence", NO_BIRD}
 _VERDICTS = {"positive": "", "negative": "-"}
@@ -18,7 +18,8 @@ def from_folders(files: Iterable[str], root_name: str, names: Names) -> tuple[li
     """Rows of file, primary, secondary, absent and source; and why the other files are left out."""
     placed = {file: _species_and_verdict(PurePosixPath(normal(file)).parts[:-1], root_name) for file in files}
     under_review = {species for species, verdict in placed.values() if verdict is not None}
-    rows, left_out = [], {}
+    rows = []
+    left_out = {}
     for file, (species, verdict) in placed.items():
         if species is None:
             left_out[file] = "not in a species folder"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from fastbird.errors import FastbirdError, some
-from fastbird.tables import normal
+from fastbird.files.tables import normal
 
 
 class FileMatcher:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fastbird.tables import Table
+from fastbird.files.tables import Table
 
 FILE_COLUMNS = ("filename", "file", "file_name", "path", "filepath")
 LABEL_COLUMNS = ("primary_label", "ebird_code", "species_code", "label", "labels", "birds", "species")
@@ -17,7 +17,8 @@ def read_metadata(table: Table) -> pl.DataFrame:
     names = listed.str.extract_all(r"""'[^']*'\s*[,\]]|"[^"]*"|[^\s\[\],;][^\[\],;]*""")
     names = names.list.eval(pl.element().str.strip_chars("'\"],; \t"))
     ratings = table.text("rating", required=False).str.replace(",", ".")
-    files, cells = table.text(*FILE_COLUMNS), table.text(*LABEL_COLUMNS)
+    files = table.text(*FILE_COLUMNS)
+    cells = table.text(*LABEL_COLUMNS)
     labels = cells.str.extract_all(r"[^;\s](?:[^;]*[^;\s])?")
     table.refuse(labels.list.len() == 0, cells.name, "must not be empty")
     return pl.DataFrame(

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fastbird.folders import Record
+from fastbird.files.folders import Record
+from fastbird.files.tables import Table, read_table
 from fastbird.labels.metadata import LABEL_COLUMNS
-from fastbird.tables import Table, read_table
 
 SCIENTIFIC_COLUMNS = ("scientific_name", "sci_name")
 COMMON_COLUMNS = ("common_name", "primary_com_name")
@@ -61,8 +61,8 @@ def merged(classes: Iterable[str], *sources: Taxonomy) -> dict[str, Taxon]:
     }
 
 
-def folded(name: str) -> str:
-    """Without the differences of case, spaces and apostrophes that typing and pasting bring."""
+def normalise_name(name: str) -> str:
+    """A name without the differences of case, spaces and apostrophes that typing and pasting bring."""
     return " ".join(name.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
 
 
@@ -75,22 +75,22 @@ class Names:
         for label, taxon in taxonomy.items():
             both = taxon.scientific and taxon.common and f"{taxon.scientific}_{taxon.common}"  # BirdNET's form
             for name in filter(None, (label, taxon.scientific, taxon.common, both)):
-                meanings.setdefault(folded(name), set()).add(label)
+                meanings.setdefault(normalise_name(name), set()).add(label)
         self._meaning = {name: labels.pop() for name, labels in meanings.items() if len(labels) == 1}
 
     def find(self, label: str) -> str | None:
-        return label if label in self._classes else self._meaning.get(folded(label))
+        return label if label in self._classes else self._meaning.get(normalise_name(label))
 
     def resolved(self, labels: pl.Series) -> pl.Series:
-        """An unknown label stays as it is."""
+        """Each label's class. An unknown label stays as it is."""
         return self.classes_of(labels).fill_null(labels)
 
     def classes_of(self, labels: pl.Series) -> pl.Series:
-        """Null where a label is unknown."""
+        """Each label's class, or null where it is unknown."""
         found = {label: self.find(label) for label in labels.drop_nulls().unique()}
         return labels.replace_strict(found, default=None, return_dtype=pl.String) if found else labels
 
 
 def class_numbers(labels: pl.Series, classes: Sequence[str]) -> np.ndarray:
-    """-1 for no bird, and for a label that is not a class."""
+    """Each label's place among the classes: -1 for no bird, and for a label that is not a class."""
     return labels.cast(pl.Enum(classes), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()

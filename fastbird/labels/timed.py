@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from fastbird.audio_files import find_files
 from fastbird.errors import FastbirdError, some
+from fastbird.files.finding import find_files
+from fastbird.files.tables import NoHeaderError, Table, from_rows, read_table, read_text
 from fastbird.labels.metadata import FILE_COLUMNS, LABEL_COLUMNS, NO_BIRD
 from fastbird.labels.taxonomy import COMMON_COLUMNS, SCIENTIFIC_COLUMNS, Names
-from fastbird.tables import NoHeaderError, Table, from_rows, read_table, read_text
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +45,6 @@ class TimedLabels(NamedTuple):
     gaps: Gaps  # unchecked in tables that list windows, as BirdCLEF's do; absent in those that list calls
 
 
-def check_gaps(gaps: str | None) -> None:
-    if gaps not in (None, "absent", "unchecked"):
-        raise FastbirdError(f"--gaps must be absent or unchecked, not {gaps!r}.")
-
-
 def is_timed(table: Table) -> bool:
     return bool(table.find("row_id", *_STARTS, *_ENDS))
 
@@ -72,7 +67,8 @@ def read_timed(path: Path, names: Names, column: str | None = None, group_by: st
     """One table, or a folder of them. A table that names no file speaks for the audio of its own name."""
     if not path.is_dir():
         return timed_labels(read_label_table(path), names, column, group_by)
-    parts, others = [], []
+    parts = []
+    others = []
     for name, file in find_files(path, {".txt", ".csv", ".tsv"}).items():
         try:
             table = read_label_table(file)
@@ -140,7 +136,8 @@ def _row_id_places(table: Table) -> pl.DataFrame:
 
 def _places(table: Table, own_audio: str) -> pl.DataFrame:
     end_column = table.text(*_ENDS).name
-    starts, ends = _seconds(table, table.text(*_STARTS).name), _seconds(table, end_column)
+    starts = _seconds(table, table.text(*_STARTS).name)
+    ends = _seconds(table, end_column)
     table.refuse(ends < starts, end_column, "must not come before the start")
     files = table.text(*_FILES) if table.find(*_FILES) else pl.Series([own_audio] * len(starts))
     # In a Raven table over many files, times run on across them.

@@ -77,8 +77,10 @@ class TorchvisionEfficientNetB2(Backbone):
         if weights:
             model.load_state_dict(timm.models.load_state_dict(str(weights)))
         stem = model.features[0][0]
-        stem.in_channels, stem.weight = 1, nn.Parameter(timm.models.adapt_input_conv(1, stem.weight.detach()))
-        self.features, self.width = model.features, model.classifier[-1].in_features
+        stem.in_channels = 1
+        stem.weight = nn.Parameter(timm.models.adapt_input_conv(1, stem.weight.detach()))
+        self.features = model.features
+        self.width = model.classifier[-1].in_features
         self.grid_width = self.width
 
     def forward(self, images: Tensor) -> Tensor:

@@ -18,7 +18,8 @@ from fastbird.recipe.schema import Recipe
 class Classifier(nn.Module):
     def __init__(self, backbone: Backbone, head: Head) -> None:
         super().__init__()
-        self.backbone, self.head = backbone, head
+        self.backbone = backbone
+        self.head = head
         self.auxiliary = nn.ModuleDict()  # what loss terms learn; it is not saved with a finished run
         self.fused_backbone: Callable[[Tensor], Tensor] | None = None  # a faster way through the same weights
         self._true_shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
@@ -95,11 +96,12 @@ def build_classifier(
     weights: Path | None = None,
     encoder: nn.Module | None = None,
 ) -> Classifier:
-    spec, frontend = recipe.network, recipe.frontend
+    spec = recipe.network
+    frontend = recipe.frontend
     check_arch(spec, encoder)
     backbone: Backbone
     if spec.arch == CUSTOM and encoder is not None:
-        frames = frontend.size[1] if frontend.size else recipe.window_samples // frontend.hop + 1
+        frames = frontend.size[1] if frontend.size else recipe.window_frames
         backbone = CustomBackbone(encoder, frontend.height, frames)
     elif spec.arch == SQUEEZEFORMER:
         backbone = Squeezeformer(spec.squeezeformer or SqueezeformerSpec(), frontend.height, spec.drop_path)

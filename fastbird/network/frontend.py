@@ -33,8 +33,10 @@ class LogScale(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         spec = recipe.frontend
-        self.top_db, self.remove_floor, self.size = spec.top_db, spec.remove_floor, spec.size
-        self.window_frames = recipe.window_samples // spec.hop + 1
+        self.top_db = spec.top_db
+        self.remove_floor = spec.remove_floor
+        self.size = spec.size
+        self.window_frames = recipe.window_frames
 
     def forward(self, power: Tensor) -> Tensor:  # [B, mels, frames]
         decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
@@ -53,7 +55,7 @@ class LogScale(nn.Module):
 
 
 class Frontend(nn.Module):
-    """Call it outside autocast: mel power overflows in fp16."""
+    """Waveforms to a network's input. Call it outside autocast: mel power overflows in fp16."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()

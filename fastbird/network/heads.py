@@ -1,7 +1,7 @@
 """Heads: from a backbone's features to logits. Their last step is in fp32, since bf16 logits tie."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from fastbird.recipe.networks import (
     LinearHeadSpec,
     SoundEventHeadSpec,
 )
+from fastbird.recipe.spec import Spec
 
 _FEATURE_LENGTH = 16
 _ABSENT_LOGIT = -3.0
@@ -29,9 +30,12 @@ class Output(NamedTuple):
 
 
 class Head(nn.Module):
-    """`forward` takes a backbone's grid and its pooled features."""
+    """Made from its spec, the backbone and the number of classes.
 
-    class_axes: ClassVar[dict[str, int]] = {"linear.weight": 0, "linear.bias": 0}  # of tensors that go by class
+    `forward` takes the backbone's grid [B, frequencies, times, grid_width] and its pooled features [B, width].
+    """
+
+    class_axes: dict[str, int]  # of the tensors that go by class; `build_head` finds them
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -41,7 +45,8 @@ class Head(nn.Module):
 class LinearHead(Head):
     def __init__(self, spec: LinearHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(backbone.width)
-        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(backbone.width, classes)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.linear = nn.Linear(backbone.width, classes)
 
     def forward(self, grid: Tensor, pooled: Tensor) -> Output:
         with torch.autocast(pooled.device.type, enabled=False):
@@ -51,12 +56,11 @@ class LinearHead(Head):
 class AttentionHead(Head):
     """Every cell of the feature map is a token, and each class attends to them with learnt queries."""
 
-    class_axes: ClassVar = {"queries": 1, "per_class.weight": 0, "per_class.bias": 0}
-
     def __init__(self, spec: AttentionHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(backbone.width)
         width = spec.heads * spec.head_size
-        self.heads, self.attention_dropout = spec.heads, spec.attention_dropout
+        self.heads = spec.heads
+        self.attention_dropout = spec.attention_dropout
         self.keys_and_values = nn.Linear(backbone.grid_width, 2 * width)
         self.queries = nn.Parameter(torch.randn(spec.heads, classes, spec.head_size))
         self.dropout = nn.Dropout(spec.dropout)
@@ -76,7 +80,8 @@ class BottleneckHead(Head):
     def __init__(self, spec: BottleneckHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(spec.width)
         self.bottleneck = nn.Sequential(nn.Linear(backbone.width, spec.width), nn.BatchNorm1d(spec.width), nn.ReLU())
-        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(spec.width, classes)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.linear = nn.Linear(spec.width, classes)
 
     def forward(self, grid: Tensor, pooled: Tensor) -> Output:
         with torch.autocast(pooled.device.type, enabled=False):
@@ -87,13 +92,12 @@ class BottleneckHead(Head):
 class SoundEventHead(Head):
     """Logits for each frame, pooled over time by each class's own attention."""
 
-    class_axes: ClassVar = Head.class_axes | {"attention.weight": 0}
-
     def __init__(self, spec: SoundEventHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(backbone.width)
         if not backbone.keeps_time:
             raise FastbirdError("The sound-event head needs frames, and this network gives tokens. Choose another.")
-        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(backbone.grid_width, classes)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.linear = nn.Linear(backbone.grid_width, classes)
         self.attention = nn.Linear(backbone.grid_width, classes, bias=False)
 
     def forward(self, grid: Tensor, pooled: Tensor) -> Output:
@@ -104,12 +108,13 @@ class SoundEventHead(Head):
 
 
 class BandsHead(Head):
-    """For few examples. Pooling over time alone keeps a call's pitch, and unit length keeps the logits in range."""
+    """A head for few examples. Pooling over time alone keeps a call's pitch; unit length bounds the logits."""
 
     def __init__(self, spec: BandsHeadSpec, backbone: Backbone, classes: int) -> None:
         super().__init__(spec.bands * backbone.grid_width)
         self.bands = spec.bands
-        self.dropout, self.linear = nn.Dropout(spec.dropout), nn.Linear(self.width, classes)
+        self.dropout = nn.Dropout(spec.dropout)
+        self.linear = nn.Linear(self.width, classes)
         nn.init.zeros_(self.linear.weight)
         nn.init.constant_(self.linear.bias, _ABSENT_LOGIT)
 
@@ -120,14 +125,24 @@ class BandsHead(Head):
             return Output(self.linear(self.dropout(_FEATURE_LENGTH * features)), features)
 
 
-_HEADS: dict[str, Callable[..., Head]] = {
-    "linear": LinearHead,
-    "attention": AttentionHead,
-    "bottleneck": BottleneckHead,
-    "sound-event": SoundEventHead,
-    "bands": BandsHead,
+HEADS: dict[type[Spec], Callable[..., Head]] = {
+    LinearHeadSpec: LinearHead,
+    AttentionHeadSpec: AttentionHead,
+    BottleneckHeadSpec: BottleneckHead,
+    SoundEventHeadSpec: SoundEventHead,
+    BandsHeadSpec: BandsHead,
 }
 
 
 def build_head(spec: HeadSpec, backbone: Backbone, classes: int) -> Head:
-    return _HEADS[spec.kind](spec, backbone, classes)
+    build = HEADS[type(spec)]
+    head = build(spec, backbone, classes)
+    with torch.device("meta"):
+        with_one_more = build(spec, backbone, classes + 1).state_dict()
+    head.class_axes = {
+        name: axis
+        for name, tensor in head.state_dict().items()
+        for axis in range(tensor.ndim)
+        if tensor.shape[axis] != with_one_more[name].shape[axis]
+    }
+    return head

@@ -20,8 +20,12 @@ class PaddedBottleneck(nn.Module):
 
     def __init__(self, block: LinearBottleneck) -> None:
         super().__init__()
-        self.conv_exp, self.conv_dw, self.se = block.conv_exp, block.conv_dw, block.se
-        self.act_dw, self.conv_pwl, self.drop_path = block.act_dw, block.conv_pwl, block.drop_path
+        self.conv_exp = block.conv_exp
+        self.conv_dw = block.conv_dw
+        self.se = block.se
+        self.act_dw = block.act_dw
+        self.conv_pwl = block.conv_pwl
+        self.drop_path = block.drop_path
         self.shortcut_channels = block.in_channels if block.use_shortcut else 0
 
     def forward(self, x: Tensor) -> Tensor:

@@ -14,10 +14,12 @@ _EXPANSION = 4
 
 def rotated(vectors: Tensor) -> Tensor:
     """[..., frames, size]: each pair of halves turns by an angle that grows with the frame's place."""
-    frames, half = vectors.shape[-2], vectors.shape[-1] // 2
+    frames = vectors.shape[-2]
+    half = vectors.shape[-1] // 2
     speeds = _ROTARY_BASE ** -(torch.arange(half, device=vectors.device) / half)
     angles = torch.arange(frames, device=vectors.device)[:, None] * speeds
-    cos, sin = angles.cos().to(vectors.dtype), angles.sin().to(vectors.dtype)
+    cos = angles.cos().to(vectors.dtype)
+    sin = angles.sin().to(vectors.dtype)
     first, second = vectors.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
 
@@ -26,7 +28,8 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, head_size: int) -> None:
         super().__init__()
         self.heads = heads
-        self.into, self.out = nn.Linear(width, 3 * heads * head_size), nn.Linear(heads * head_size, width)
+        self.into = nn.Linear(width, 3 * heads * head_size)
+        self.out = nn.Linear(heads * head_size, width)
 
     def forward(self, x: Tensor) -> Tensor:  # [B, frames, width], as in all that follow
         queries, keys, values = self.into(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -52,9 +55,12 @@ class Residual(nn.Module):
 
     def __init__(self, branch: nn.Module, width: int, share: float, drop_path: float) -> None:
         super().__init__()
-        self.scale, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
-        self.branch, self.share = branch, share
-        self.drop_path, self.norm = DropPath(drop_path), nn.LayerNorm(width)
+        self.scale = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.branch = branch
+        self.share = share
+        self.drop_path = DropPath(drop_path)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(x + self.share * self.drop_path(self.branch(x * self.scale + self.bias)))

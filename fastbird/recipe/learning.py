@@ -8,12 +8,12 @@ from fastbird.recipe.spec import Probability, Rate, Spec
 
 
 class TermSpec(Spec):
-    weight: PositiveFloat = 1.0
+    weight: PositiveFloat = 1.0  # its factor in the sum of terms
 
 
 class BceSpec(TermSpec):
     kind: Literal["bce"] = "bce"
-    smoothing: Rate = 0.0
+    smoothing: Rate = 0.0  # label smoothing
 
 
 class CrossEntropySpec(TermSpec):
@@ -30,8 +30,8 @@ class TaxonSpec(TermSpec):
 
 class DomainContrastSpec(TermSpec):
     kind: Literal["domain-contrast"] = "domain-contrast"
-    positives: Literal["other-domain", "same-domain"] = "other-domain"
-    temperature: PositiveFloat = 0.1
+    positives: Literal["other-domain", "same-domain"] = "other-domain"  # the rows that a row is drawn towards
+    temperature: PositiveFloat = 0.1  # divides the dot products
 
 
 class CosineSpec(TermSpec):
@@ -47,15 +47,15 @@ LossSpec = Annotated[
 class PerturbationSpec(Spec):
     """Adversarial weight perturbation."""
 
-    size: PositiveFloat = 0.2
-    start: Probability = 0.15  # of the run
+    size: PositiveFloat = 0.2  # how far each tensor moves along its gradient
+    start: Probability = 0.15  # the share of the run that passes before it begins
 
 
 class AdamwSpec(Spec):
     kind: Literal["adamw"] = "adamw"
-    lr: PositiveFloat = 1e-3
-    weight_decay: NonNegativeFloat = 1e-2
-    ema: Rate = 0.999
-    warmup: Rate = 0.0  # of the run
-    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    lr: PositiveFloat = 1e-3  # the highest learning rate
+    weight_decay: NonNegativeFloat = 1e-2  # not applied to normalisation layers
+    ema: Rate = 0.999  # the decay of the average that is validated and saved
+    warmup: Rate = 0.0  # the share of the run over which the rate rises
+    schedule: Literal["constant", "linear", "cosine"] = "constant"  # how the rate falls after that
     perturbation: PerturbationSpec | None = None

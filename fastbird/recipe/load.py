@@ -1,17 +1,18 @@
-"""Loading a recipe: its `extends` parents, then overrides, then validation."""
+"""Loading a recipe: its `extends` parents, then overrides, then validation, which explains any mistake."""
 
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from fastbird.errors import FastbirdError, did_you_mean
-from fastbird.folders import PathLike
-from fastbird.recipe.mistakes import explain
+from fastbird.files.folders import PathLike
+from fastbird.options import checks_options
 from fastbird.recipe.schema import Recipe
+from fastbird.recipe.spec import kinds_in, kinds_of, specs_in
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _LISTS = ("waveform", "spectrogram", "loss", "postprocess")
@@ -21,6 +22,7 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
+@checks_options()
 def recipes(name: PathLike | None = None, *, overrides: Mapping[str, Any] | None = None) -> dict[str, str] | Recipe:
     """Each built-in recipe's purpose by name; or the named recipe, with its parents and overrides applied."""
     if name is not None:
@@ -54,7 +56,7 @@ def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def differences(stored: BaseModel, wanted: BaseModel) -> list[str]:
-    """Each as `key stored, not wanted`."""
+    """The keys in which two models differ, each as `key stored, not wanted`."""
     then, now = (flatten(side.model_dump(mode="json")) for side in (stored, wanted))
     return [f"{key} {then.get(key)}, not {now.get(key)}" for key in then | now if then.get(key) != now.get(key)]
 
@@ -107,3 +109,42 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     if last == "kind" and node.get(last, value) != value:
         node.clear()  # the other kind's settings do not apply
     node[last] = _merged(node.get(last), value)
+
+
+def explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    path = [part for part in first["loc"] if isinstance(part, str)]
+    key, model, annotation = _follow(path)
+    if first["type"] == "extra_forbidden":
+        parent, _, last = key.rpartition(".")
+        near = did_you_mean(last, model.model_fields).replace("mean ", f"mean {parent}." if parent else "mean ")
+        return f"The recipe has no key {key}. {parent or 'It'} takes: {', '.join(model.model_fields)}.{near}"
+    if first["type"] in ("union_tag_invalid", "union_tag_not_found"):
+        given = first["input"].get("kind")
+        return _wrong_choice(f"{key}.kind", given, kinds_in(annotation))
+    if first["type"] == "literal_error" and get_origin(annotation) is Literal:
+        return _wrong_choice(key, first["input"], get_args(annotation))
+    found = "" if isinstance(first["input"], dict) else f"; found {first['input']!r}"
+    return f"In the recipe, {key + ': ' if key else ''}{first['msg'].removeprefix('Value error, ')}{found}."
+
+
+def _wrong_choice(key: str, given: object, choices: Sequence[str]) -> str:
+    found = "it is missing" if given is None else f"found {given!r}"
+    return f"In the recipe, {key} must be one of {', '.join(choices)}; {found}.{did_you_mean(str(given), choices)}"
+
+
+def _follow(path: Sequence[str]) -> tuple[str, type[BaseModel], Any]:
+    """The key as `--set` spells it, the table that holds it, and its type."""
+    model: type[BaseModel] = Recipe
+    annotation: Any = Recipe
+    key = []
+    for name in path:
+        options = list(specs_in(annotation))
+        if tagged := [each for each in options if len(options) > 1 and name in kinds_of(each)]:
+            key += [name] if get_origin(annotation) is tuple else []  # only a list's entries go by their kind
+            annotation = tagged[0]
+        elif options:
+            model = options[0]
+            annotation = model.model_fields[name].annotation if name in model.model_fields else None
+            key.append(name)
+    return ".".join(key), model, annotation

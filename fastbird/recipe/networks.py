@@ -11,13 +11,13 @@ CUSTOM = "custom"  # an encoder that is passed from Python
 
 
 class FrontendSpec(Spec):
-    sample_rate: PositiveInt = 32000
-    n_fft: Annotated[int, Field(ge=16, multiple_of=2)] = 2048
-    hop: PositiveInt = 512
-    n_mels: PositiveInt = 128
-    f_min: NonNegativeFloat = 20.0
-    f_max: PositiveFloat | None = None  # half the sample rate if absent
-    top_db: PositiveFloat = 80.0
+    sample_rate: PositiveInt = 32000  # in Hz; it must be the shard set's
+    n_fft: Annotated[int, Field(ge=16, multiple_of=2)] = 2048  # samples in a frame
+    hop: PositiveInt = 512  # samples between frames
+    n_mels: PositiveInt = 128  # mel bands
+    f_min: NonNegativeFloat = 20.0  # the lowest frequency, in Hz
+    f_max: PositiveFloat | None = None  # the highest frequency; by default half the sample rate
+    top_db: PositiveFloat = 80.0  # how far below a clip's peak levels are cut off
     remove_floor: bool = False  # keep only what stands out from each band's steady noise
     size: tuple[PositiveInt, PositiveInt] | None = None  # height and width that one window is resized to
 
@@ -34,32 +34,32 @@ class FrontendSpec(Spec):
 
 class LinearHeadSpec(Spec):
     kind: Literal["linear"] = "linear"
-    dropout: Rate = 0.3
+    dropout: Rate = 0.3  # before the last layer
 
 
 class AttentionHeadSpec(Spec):
     kind: Literal["attention"] = "attention"
-    heads: PositiveInt = 24
-    head_size: PositiveInt = 32
-    attention_dropout: Rate = 0.3
-    dropout: Rate = 0.3
+    heads: PositiveInt = 24  # attention heads
+    head_size: PositiveInt = 32  # the width of each
+    attention_dropout: Rate = 0.3  # on the attention weights
+    dropout: Rate = 0.3  # before the last layer
 
 
 class BottleneckHeadSpec(Spec):
     kind: Literal["bottleneck"] = "bottleneck"
-    width: PositiveInt = 512
-    dropout: Rate = 0.0
+    width: PositiveInt = 512  # of the embedding
+    dropout: Rate = 0.0  # before the last layer
 
 
 class SoundEventHeadSpec(Spec):
     kind: Literal["sound-event"] = "sound-event"
-    dropout: Rate = 0.3
+    dropout: Rate = 0.3  # before the last layer
 
 
 class BandsHeadSpec(Spec):
     kind: Literal["bands"] = "bands"
-    bands: Annotated[int, Field(ge=1, le=16)] = 3
-    dropout: Rate = 0.3
+    bands: Annotated[int, Field(ge=1, le=16)] = 3  # frequency bands that are kept apart
+    dropout: Rate = 0.3  # before the last layer
 
 
 HeadSpec = Annotated[
@@ -69,12 +69,12 @@ HeadSpec = Annotated[
 
 
 class SqueezeformerSpec(Spec):
-    blocks: PositiveInt = 17
-    reduce_after: PositiveInt = 7  # blocks; then time is halved
-    width: PositiveInt = 200
-    head_size: Annotated[int, Field(gt=0, multiple_of=2)] = 32
-    heads: tuple[PositiveInt, PositiveInt] = (4, 8)  # before time is halved, and after
-    kernels: tuple[PositiveInt, PositiveInt] = (15, 7)
+    blocks: PositiveInt = 17  # in all
+    reduce_after: PositiveInt = 7  # blocks before time is halved
+    width: PositiveInt = 200  # of a frame
+    head_size: Annotated[int, Field(gt=0, multiple_of=2)] = 32  # the width of an attention head
+    heads: tuple[PositiveInt, PositiveInt] = (4, 8)  # attention heads, before time is halved and after
+    kernels: tuple[PositiveInt, PositiveInt] = (15, 7)  # convolution lengths, before and after
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -86,9 +86,9 @@ class SqueezeformerSpec(Spec):
 
 
 class NetworkSpec(Spec):
-    arch: str = "rexnet150"
-    pretrained: bool = True
-    drop_path: Rate = 0.2
+    arch: str = "rexnet150"  # rexnet150, efficientnet_b2, squeezeformer or any timm name
+    pretrained: bool = True  # start from ImageNet weights
+    drop_path: Rate = 0.2  # stochastic depth, at the last block
     frozen: Rate = 0.0  # the share of the backbone's layers, from its input on, that does not learn
     head: HeadSpec = LinearHeadSpec()
     squeezeformer: SqueezeformerSpec | None = None  # its published sizes if absent

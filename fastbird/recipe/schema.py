@@ -1,44 +1,49 @@
 """The recipe's slots. Each technique is a model tagged by `kind`; an unused one is absent from its list."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from fastbird.errors import FastbirdError, some
 from fastbird.recipe.learning import AdamwSpec, BceSpec, LossSpec
 from fastbird.recipe.networks import FrontendSpec, NetworkSpec
-from fastbird.recipe.postprocessing import PostprocessSpec, ShiftedCopiesSpec
+from fastbird.recipe.postprocessing import BoostSpec, PostprocessSpec, ShiftedCopiesSpec
 from fastbird.recipe.spec import Probability, Rate, Spec
 from fastbird.recipe.transforms import SpectrogramSpec, WaveformSpec
 
+ValidationCrops = Literal["openings", "recordings", "soundscapes"]
+KeptEpoch = Literal["last", "roc_auc", "cmap", "padded_cmap", "lrap", "row_f1"]
+
 
 class PlanSpec(Spec):
-    seconds: Annotated[float, Field(ge=0.5, le=60)] = 5.0
+    seconds: Annotated[float, Field(ge=0.5, le=60)] = 5.0  # the length of a crop, and of the model's window
     unlabelled: Rate = 0.0  # the share of a batch that comes from --unlabelled
 
 
 class TargetsSpec(Spec):
-    classes: Literal["species", "any-call"] = "species"
-    secondary: Probability = 1.0
-    secondary_weight: NonNegativeFloat = 1.0
+    classes: Literal["species", "any-call"] = "species"  # any-call makes one class of all birds
+    secondary: Probability = 1.0  # the target of a secondary label
+    secondary_weight: NonNegativeFloat = 1.0  # the weight of a secondary label in the loss
     secondary_threshold: Probability | None = None  # the frame score that keeps a secondary label in a crop
     scored: tuple[str, ...] = ()  # the classes that count; validation looks at these alone
-    scored_weight: PositiveFloat = 1.0
-    extra_weight: PositiveFloat = 1.0  # of rows from --extra
+    scored_weight: PositiveFloat = 1.0  # the weight of the scored classes
+    extra_weight: PositiveFloat = 1.0  # the weight of rows from --extra
     call_weights: bool = False  # weigh each labelled crop by its call probability
-    mixable: Literal["all", "single-species"] = "all"
+    mixable: Literal["all", "single-species"] = "all"  # the rows that mixers may touch
     unmixed: Rate = 0.0  # the share of rows that no mixer touches
     soft: Probability = 0.0  # the share of a target that comes from an outside teacher's scores
 
 
 class ValidationSpec(Spec):
-    crops: Literal["openings", "recordings", "soundscapes"] = "openings"
-    snr_db: Annotated[tuple[float, ...], Field(min_length=1)] = (0.0, 10.0, 20.0)  # of made-up soundscapes
-    keep: Literal["last", "roc_auc", "cmap", "padded_cmap", "lrap", "row_f1"] = "last"  # or the best epoch
+    crops: ValidationCrops = "openings"  # each recording's first window, its maximum, or its best call in noise
+    snr_db: Annotated[tuple[float, ...], Field(min_length=1)] = (0.0, 10.0, 20.0)  # the levels of made-up soundscapes
+    keep: KeptEpoch = "last"  # the last epoch, or the best by a metric
 
 
 class Recipe(Spec):
-    epochs: PositiveInt = 200
-    batch_size: Annotated[int, Field(ge=2, le=65_536)] = 336
+    epochs: PositiveInt = 200  # passes over the labelled recordings
+    batch_size: Annotated[int, Field(ge=2, le=65_536)] = 336  # rows in a step, over all ranks
     plan: PlanSpec = PlanSpec()
     targets: TargetsSpec = TargetsSpec()
     waveform: tuple[WaveformSpec, ...] = ()
@@ -56,7 +61,8 @@ class Recipe(Spec):
             kinds = [entry.kind for entry in getattr(self, slot)]
             if len(set(kinds)) < len(kinds):
                 raise ValueError(f"{slot} lists the same kind twice")
-        targets, unlabelled = self.targets, self.unlabelled_rows
+        targets = self.targets
+        unlabelled = self.unlabelled_rows
         for is_senseless, why in (
             (
                 max(self.frontend.n_fft, self.frontend.hop) > self.window_samples,
@@ -92,6 +98,17 @@ class Recipe(Spec):
     @property
     def window_samples(self) -> int:
         return round(self.plan.seconds * self.frontend.sample_rate)
+
+    @property
+    def window_frames(self) -> int:
+        """Of one window's spectrogram, before any resizing."""
+        return self.window_samples // self.frontend.hop + 1
+
+    def require_classes(self, classes: Collection[str], source: object) -> None:
+        """Refuse a species that the recipe names, in its targets or its post-processing, and `source` lacks."""
+        boosted = [name for step in self.postprocess if isinstance(step, BoostSpec) for name in step.classes]
+        if unknown := [name for name in (*self.targets.scored, *boosted) if name not in classes]:
+            raise FastbirdError(f"The recipe names {some(unknown)}, which is no class of {source}.")
 
     @property
     def unlabelled_rows(self) -> int:

@@ -8,7 +8,7 @@ from fastbird.recipe.spec import Probability, Rate, Spec
 
 
 class TransformSpec(Spec):
-    p: Probability = 1.0  # one toss a batch
+    p: Probability = 1.0  # the chance that it runs on a batch
 
 
 class RowwiseSpec(TransformSpec):
@@ -21,54 +21,54 @@ class ConcatmixSpec(TransformSpec):
 
 class SumixSpec(TransformSpec):
     kind: Literal["sumix"] = "sumix"
-    min_gain: PositiveFloat = 0.3
-    max_gain: PositiveFloat = 1.0
+    min_gain: PositiveFloat = 0.3  # the lowest gain of a side
+    max_gain: PositiveFloat = 1.0  # the highest
 
 
 class TrimixSpec(TransformSpec):
     kind: Literal["trimix"] = "trimix"
     each: Probability = 0.5  # the chance of each of two partners
-    min_gain: PositiveFloat = 0.8
-    max_gain: PositiveFloat = 1.2
+    min_gain: PositiveFloat = 0.8  # the lowest gain of a source
+    max_gain: PositiveFloat = 1.2  # the highest
 
 
 class MixupSpec(TransformSpec):
     kind: Literal["mixup"] = "mixup"
-    alpha: PositiveFloat = 1.5
+    alpha: PositiveFloat = 1.5  # of the beta distribution of shares
 
 
 class CutmixSpec(TransformSpec):
     kind: Literal["cutmix"] = "cutmix"
-    alpha: PositiveFloat = 1.5
+    alpha: PositiveFloat = 1.5  # of the beta distribution of areas
 
 
 class SoundscapeMixSpec(RowwiseSpec):
     kind: Literal["soundscape-mix"] = "soundscape-mix"
-    rows: Probability = 1.0
+    rows: Probability = 1.0  # each row's chance of being changed
     power: Annotated[float, Field(ge=1)] = 1.6  # sharpens the pseudo-labels
 
 
 class NoiseSpec(RowwiseSpec):
     kind: Literal["gaussian-noise", "pink-noise", "band-noise", "clutter", "background-noise"]
-    min_snr_db: float = 3.0
-    max_snr_db: float = 20.0
+    min_snr_db: float = 3.0  # the lowest signal-to-noise ratio
+    max_snr_db: float = 20.0  # the highest
     alone: Rate = 0.0  # of the changed rows, those that become the noise alone and lose their labels
 
 
 class ShiftSpec(RowwiseSpec):
     kind: Literal["shift"] = "shift"
-    share: Probability = 0.5  # of the length, at most, either way
+    share: Probability = 0.5  # the longest shift either way, as a share of the length
 
 
 class ClipSpec(RowwiseSpec):
     kind: Literal["clip"] = "clip"
-    min_level: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the row's peak
-    max_level: Annotated[float, Field(gt=0, le=1)] = 1.0
+    min_level: Annotated[float, Field(gt=0, le=1)] = 0.3  # the lowest limit, as a share of the row's peak
+    max_level: Annotated[float, Field(gt=0, le=1)] = 1.0  # the highest
 
 
 class StripesSpec(RowwiseSpec):
-    stripes: PositiveInt = 2  # on each axis that is masked
-    share: Probability = 0.15  # of the axis, at most, for each stripe
+    stripes: PositiveInt = 2  # how many, on each axis that is masked
+    share: Probability = 0.15  # the widest stripe, as a share of its axis
 
 
 class TimeMaskSpec(StripesSpec):
@@ -81,14 +81,14 @@ class MixtureMaskSpec(StripesSpec):
 
 class FrameMaskSpec(RowwiseSpec):
     kind: Literal["frame-mask"] = "frame-mask"
-    rows: Probability = 1.0
-    share: Rate = 0.5  # of the frames
+    rows: Probability = 1.0  # each row's chance of being changed
+    share: Rate = 0.5  # the share of frames that is blanked
 
 
 class TimeStretchSpec(RowwiseSpec):
     kind: Literal["time-stretch"] = "time-stretch"
-    min_rate: PositiveFloat = 0.8
-    max_rate: PositiveFloat = 1.25
+    min_rate: PositiveFloat = 0.8  # the slowest pace
+    max_rate: PositiveFloat = 1.25  # the fastest
 
 
 WaveformSpec = Annotated[

@@ -10,16 +10,16 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from fastbird import limits
-from fastbird.audio_files import AUDIO_SUFFIXES, find_files
 from fastbird.errors import FastbirdError, some
+from fastbird.files.finding import AUDIO_SUFFIXES, find_files
+from fastbird.files.scores import require_class_names
+from fastbird.files.tables import read_table
 from fastbird.labels.folder_names import from_folders
 from fastbird.labels.matching import FileMatcher, match_files, refuse_shared_matches
 from fastbird.labels.metadata import NO_BIRD, read_metadata
-from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, folded, merged, read_taxonomy, taxa_of
+from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, normalise_name, read_taxonomy, taxa_of
 from fastbird.labels.timed import KNOWN_COLUMNS, Gaps, is_timed, read_timed
-from fastbird.scores import require_class_names
 from fastbird.shards.shardset import Labelling
-from fastbird.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,8 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     if options.group_by == _BY_FOLDER:
         folders = [str(PurePosixPath(file).parent) for file in catalog.recordings["file"]]
         catalog.recordings = catalog.recordings.with_columns(source=pl.Series(folders, dtype=pl.String))
-    catalog.recordings, catalog.paths = catalog.recordings.sort("file"), paths
+    catalog.recordings = catalog.recordings.sort("file")
+    catalog.paths = paths
     return catalog
 
 
@@ -125,8 +126,8 @@ def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list
         if unlisted:
             log.warning("Adding %d classes that %s lacks: %s", len(unlisted), table, some(unlisted))
     classes = [*listed, *unlisted]
-    spellings = Counter(map(folded, classes))
-    if alike := [name for name in classes if spellings[folded(name)] > 1]:
+    spellings = Counter(map(normalise_name, classes))
+    if alike := [name for name in classes if spellings[normalise_name(name)] > 1]:
         log.warning("Classes that are spelt almost alike stay apart: %s. --classes can join them", some(alike))
     require_class_names(classes)
     if len(classes) > limits.CLASSES:
@@ -135,7 +136,8 @@ def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list
 
 
 def _keep_classes(catalog: Catalog, classes: Sequence[str]) -> None:
-    rows, valid = catalog.recordings, set(classes)
+    rows = catalog.recordings
+    valid = set(classes)
     present = {label for labels in rows.select(pl.concat_list("primary", "secondary")).to_series() for label in labels}
     if lone := sorted({label for labels in rows["absent"] for label in labels} - present - valid):
         raise FastbirdError(
@@ -176,7 +178,8 @@ def _from_metadata(path: Path, files: Iterable[str], names: Names, group_by: str
     table = read_table(path, KNOWN_COLUMNS)
     if is_timed(table):
         raise FastbirdError(f"{path} has times. Give it as --labels.")
-    rows, matcher = read_metadata(table), FileMatcher(files)
+    rows = read_metadata(table)
+    matcher = FileMatcher(files)
     rows = rows.with_columns(source=table.text(group_by) if group_by not in (None, _BY_FOLDER) else "author")
     matched = pl.Series("file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String)
     refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))

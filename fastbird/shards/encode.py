@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from fastbird import limits
-from fastbird.audio import AudioFile
+from fastbird.audio.reader import AudioFile
 from fastbird.errors import UnreadableAudioError
 from fastbird.shards.codec import FRAME_SAMPLES, FULL_SCALE, Codec, flac_header, wav_header
 
@@ -32,7 +32,8 @@ class Encoded(NamedTuple):
 
 
 def encode_file(path: Path, sample_rate: int, codec: Codec) -> Encoded | UnreadableAudioError:
-    audio, peak = AudioFile(path, sample_rate, most_hours=limits.SAMPLES_TO_SHARD / sample_rate / 3600), 0.0
+    audio = AudioFile(path, sample_rate, most_hours=limits.SAMPLES_TO_SHARD / sample_rate / 3600)
+    peak = 0.0
     # The gain is known only once all is decoded.
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as decoded:
         try:
@@ -42,21 +43,25 @@ def encode_file(path: Path, sample_rate: int, codec: Codec) -> Encoded | Unreada
         except UnreadableAudioError as error:
             return error
         decoded.seek(0)
-        gain, blocks = _gain(peak), iter(lambda: decoded.read(4 * _BLOCK_SAMPLES), b"")
+        gain = _gain(peak)
+        blocks = iter(lambda: decoded.read(4 * _BLOCK_SAMPLES), b"")
         pcm = (_quantise(np.frombuffer(block, np.float32), gain) for block in blocks)
         return encode_pcm(pcm, sample_rate, codec)._replace(gain=gain, damage=audio.damage)
 
 
 def encode_pcm(blocks: Iterable[np.ndarray], sample_rate: int, codec: Codec) -> Encoded:
-    """`blocks` are int16."""
+    """One FLAC or WAV member, from blocks of int16."""
     encoder = _flac_encoder(sample_rate) if codec == "flac" else None
-    md5, content, samples = hashlib.md5(usedforsecurity=False), io.BytesIO(), 0
+    md5 = hashlib.md5(usedforsecurity=False)
+    content = io.BytesIO()
+    samples = 0
     sizes = [content.write(flac_header(sample_rate, 0) if encoder else wav_header(sample_rate, 0))]
     for pcm in blocks:
         md5.update(pcm.data)
         if encoder:
             frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
-            frame.sample_rate, frame.pts = sample_rate, samples
+            frame.sample_rate = sample_rate
+            frame.pts = samples
             sizes += map(content.write, encoder.encode(frame))
         else:
             content.write(pcm.data)
@@ -65,12 +70,13 @@ def encode_pcm(blocks: Iterable[np.ndarray], sample_rate: int, codec: Codec) -> 
         sizes += [content.write(packet) for packet in encoder.encode(None) if packet.size]
     content.seek(0)
     content.write(flac_header(sample_rate, samples, md5.digest()) if encoder else wav_header(sample_rate, samples))
-    member, offsets = content.getvalue(), np.cumsum(sizes if encoder else [], dtype=np.uint32)
+    member = content.getvalue()
+    offsets = np.cumsum(sizes if encoder else [], dtype=np.uint32)
     return Encoded(member, offsets, samples, md5.hexdigest(), hashlib.sha256(member).hexdigest())
 
 
 def _gain(peak: float) -> float:
-    """1, unless 16 bits would clip the audio or round it away. A power of two is undone exactly."""
+    """The gain to store with: 1, unless 16 bits would clip the audio or round it away. Then it is a power of two."""
     if peak == 0 or _QUIET_PEAK <= peak <= 1:
         return 1.0
     return 2.0 ** min(-math.ceil(math.log2(peak)), 64)
@@ -83,7 +89,9 @@ def _quantise(samples: np.ndarray, gain: float) -> np.ndarray:
 def _flac_encoder(sample_rate: int) -> av.AudioCodecContext:
     encoder = av.CodecContext.create("flac", "w")
     assert isinstance(encoder, av.AudioCodecContext)
-    encoder.sample_rate, encoder.layout, encoder.format = sample_rate, "mono", "s16"
+    encoder.sample_rate = sample_rate
+    encoder.layout = "mono"
+    encoder.format = "s16"
     # Level 5 keeps the predictor's order at 8 or less, which the GPU decoder relies on.
     # With 12-bit coefficients its sums fit 32 bits, which decodes faster at the same size.
     encoder.options = {"frame_size": str(FRAME_SAMPLES), "compression_level": "5", "lpc_coeff_precision": "12"}

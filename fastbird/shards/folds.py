@@ -5,7 +5,8 @@ import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fastbird.shards.shardset import ALWAYS_TRAIN, FOLDS
+from fastbird.limits import FOLDS
+from fastbird.shards.shardset import ALWAYS_TRAIN
 
 
 def with_folds(recordings: pl.DataFrame) -> pl.DataFrame:
@@ -43,11 +44,13 @@ def _spread(groups: np.ndarray, species: np.ndarray) -> np.ndarray:
     """Each group's fold. The weightiest go first, each to the fold that holds least of its species."""
     counts = coo_array((np.ones(len(groups)), (groups, species))).tocsr()  # [groups, species]
     shares = counts.data / np.bincount(species)[counts.indices]
-    held, sizes = np.zeros((FOLDS, counts.shape[1])), np.zeros(FOLDS)
+    held = np.zeros((FOLDS, counts.shape[1]))
+    sizes = np.zeros(FOLDS)
     folds = np.empty(counts.shape[0], np.int8)
     for group in np.argsort(-np.add.reduceat(shares**2, counts.indptr[:-1]), kind="stable"):
         entries = slice(counts.indptr[group], counts.indptr[group + 1])
-        present, share = counts.indices[entries], shares[entries]
+        present = counts.indices[entries]
+        share = shares[entries]
         folds[group] = fold = np.lexsort((sizes, (held[:, present] * share).sum(axis=1).round(12)))[0]
         held[fold, present] += share
         sizes[fold] += counts.data[entries].sum()

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from fastbird.folders import write_bytes
+from fastbird.files.folders import write_bytes
 from fastbird.shards.codec import Codec
 from fastbird.shards.encode import Encoded
 from fastbird.shards.shardset import FRAMES
@@ -31,10 +31,12 @@ class Progress(BaseModel):
 
 
 class Packer:
-    """Each sample is `<key>.<extension>` files side by side, as WebDataset expects."""
+    """Writes the tars. Each sample is `<key>.<extension>` files side by side, as WebDataset expects."""
 
     def __init__(self, folder: Path, digest: str, codec: Codec, sample_rate: int) -> None:
-        self.folder, self.codec, self.sample_rate = folder, codec, sample_rate
+        self.folder = folder
+        self.codec = codec
+        self.sample_rate = sample_rate
         saved = folder / PROGRESS
         self.progress = Progress.model_validate_json(saved.read_bytes()) if saved.exists() else Progress(digest=digest)
         if self.progress.digest != digest or not all(path.exists() for path in self.tars):

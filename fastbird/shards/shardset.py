@@ -11,11 +11,10 @@ import numpy as np
 import polars as pl
 
 from fastbird.errors import FastbirdError, some
-from fastbird.folders import Manifest, PathLike, StoredFile, inside
+from fastbird.files.folders import Manifest, PathLike, StoredFile, inside
 from fastbird.labels.taxonomy import Taxon
 from fastbird.shards.codec import FRAME_SAMPLES, Codec
 
-FOLDS = 5
 ALWAYS_TRAIN = -1
 INDEX = "index.parquet"
 FRAMES = "frames.u32"
@@ -47,7 +46,7 @@ class ShardManifest(Manifest):
 
 
 class ShardSet:
-    """`index` has one row for each recording, in the order of the tars."""
+    """A finished shard set. `index` has one row for each recording, in the order of the tars."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -97,7 +96,8 @@ class ShardSet:
 
     def member(self, recording: int) -> Iterator[bytes]:
         """A recording's stored bytes, in pieces. Damage is raised after the last."""
-        row, checksum = self.index.row(recording, named=True), hashlib.sha256()
+        row = self.index.row(recording, named=True)
+        checksum = hashlib.sha256()
         with self.tars[row["shard"]].open("rb") as tar:
             tar.seek(row["offset"])
             for done in range(0, row["size"], 1 << 20):

@@ -12,9 +12,9 @@ import polars as pl
 from pydantic import ValidationError
 
 from fastbird.errors import FastbirdError
-from fastbird.folders import Record, file_sha256, inside
-from fastbird.outputs import writing
-from fastbird.scores import write_parts
+from fastbird.files.folders import Record, file_sha256, inside
+from fastbird.files.outputs import writing
+from fastbird.files.scores import write_parts
 from fastbird.shards.shardset import ShardSet
 
 # calls: `call`. frames: `label` and `score`, for secondary labels. scores: each class. embeddings: `embedding`.
@@ -37,7 +37,8 @@ class Description(Record):
 
 class SideTable:
     def __init__(self, data: ShardSet, name: TableName) -> None:
-        self.name, self.path = name, _path(data, name)
+        self.name = name
+        self.path = _path(data, name)
         remedy = f"Run `fastbird annotate {data.path} {_HOW[name]}`."
         if not self.path.exists():
             raise FastbirdError(f"This recipe needs the {name} table of {data.path}. {remedy}")

@@ -6,25 +6,27 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from fastbird import toolchain
+from fastbird.devices import toolchain
 from fastbird.errors import FastbirdError
 from fastbird.network.classifier import Classifier
 from fastbird.network.frontend import Frontend
-from fastbird.training.graphs import Recorder
+from fastbird.training.cuda_graphs import Recorder
 from fastbird.training.job import Job, name_of
 from fastbird.training.teacher import Teacher
 from fastbird.training.trials import Trials, Verdict
 from fastbird.training.world import World
 
 _ROWS_WORTH_COMPILING = 500_000
+_GAIN_OF_COMPILING = 1.3  # assumed, since compiling in order to time it would take minutes
 _TRIAL_ROWS = 64  # enough to fill a large card
 
 
 class Acceleration:
-    """As a string, it says what is in use and why."""
+    """The choice of pass, mel and graphs for one run. As a string, it says what is in use and why."""
 
-    def __init__(self, job: Job, world: World) -> None:
+    def __init__(self, job: Job, world: World, was_fused: bool = False) -> None:
         self._job = job
+        self._was_fused = was_fused
         self._world = world
         self._on_gpu = world.device.type == "cuda"
         options = job.options
@@ -44,9 +46,12 @@ class Acceleration:
             verdict = teachers_verdict = Verdict(False, obstacle)
             mel_verdict = None
         else:
-            new_recorder = self.new_recorder if self.captures_objective else lambda: None
-            self._trials = trials = Trials(self._world, bool(self._job.options.fused), new_recorder)
-            waveforms = real_waveforms()[:_TRIAL_ROWS]
+            options = self._job.options
+            is_captured = self.captures_objective and options.cuda_graphs
+            new_recorder = self.new_recorder if is_captured else lambda: None
+            self._trials = trials = Trials(self._world, self._least_ratio(), bool(options.fused), new_recorder)
+            # Uncaptured, a few rows would time only the launches.
+            waveforms = real_waveforms()[: _TRIAL_ROWS if is_captured else None]
             mel_verdict = trials.fuse_mel(frontend, waveforms)
             spectrograms = frontend(waveforms)
             verdict = trials.fuse_network(network, spectrograms)
@@ -95,6 +100,11 @@ class Acceleration:
         if self._triton_problem:
             return "Triton cannot run"
         return None if self._on_gpu or options.fused else "the fused one needs a GPU"
+
+    def _least_ratio(self) -> float:
+        if self._job.options.fused or self._was_fused:  # a resumed run's micro-batch may fit no other pass
+            return 0.0
+        return _GAIN_OF_COMPILING if self.compiles else 1.0
 
     def _kind_of_pass(self, verdict: Verdict) -> str:
         if verdict.fused:

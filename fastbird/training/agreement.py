@@ -1,5 +1,6 @@
 """Comparing the fused pass with the plain one, on this card and on real spectrograms."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from fastbird.training.world import World
 # be this many times as far from it as the plain one, and further by a share of the result's size.
 _TIMES_PLAIN_ERROR = 2.0
 _SHARE = 0.02
-_SHARE_FOR_ONE_WEIGHT = 0.15  # one ReLU that tips over moves a small tensor's gradient by several percent
+_LOOSE_SHARE = 0.15  # a ReLU that tips over moves one weight's gradient, or a deep network's, by several percent
 _GRADIENT_SCALE = 2**-4  # within fp16's range at both ends
 
 
@@ -38,29 +39,29 @@ def disagreement(backbone: nn.Module, fused: FusedPass, images: Tensor, world: W
     x = images
     for number, block in enumerate(fused.blocks, 1):
         alone = replace(fused, blocks=[block], tail=nn.Identity())
-        x, difference = _compare(block.plain, alone, block.layers(), x, world, each_weight=True)
+        x, difference = _compare(block.plain, alone, block.layers(), x, world, is_one_block=True)
         if difference:
             return f"{difference} of block {number}"
-    _, difference = _compare(backbone, fused, list(backbone.modules()), images, world, each_weight=False)
+    _, difference = _compare(backbone, fused, list(backbone.modules()), images, world, is_one_block=False)
     return difference and f"{difference} of the network"
 
 
 def _compare(
-    plain: Callable, fused: Callable, layers: Sequence[nn.Module], x: Tensor, world: World, each_weight: bool
+    plain: Callable, fused: Callable, layers: Sequence[nn.Module], x: Tensor, world: World, is_one_block: bool
 ) -> tuple[Tensor, str | None]:
     """The plain pass's output, and the name of the first result that differs."""
     exact = _results(plain, layers, x.float(), world)
     with world.autocast():
         usual = _results(plain, layers, x, world)
         ours = _results(fused, layers, x, world)
-    for place, name in enumerate(_NAMES):
-        if not _is_as_close(*(results[place] for results in (ours, usual, exact))):  # type: ignore[arg-type]
+    for name, *three in zip(_NAMES, ours, usual, exact, strict=False):
+        if not _is_as_close(*three, share=_SHARE if is_one_block else _LOOSE_SHARE):  # type: ignore[arg-type, misc]
             return usual.out, name
-    if each_weight:
+    if is_one_block:
         # A bias that feeds a batch norm has a gradient of 0, and both passes give noise for it.
         noise = 1e-4 * _norm(exact.gradients)
-        for three in zip(ours.by_weight, usual.by_weight, exact.by_weight, strict=True):
-            if not _is_as_close(*three, share=_SHARE_FOR_ONE_WEIGHT, noise=noise):
+        for of_weight in zip(ours.by_weight, usual.by_weight, exact.by_weight, strict=True):
+            if not _is_as_close(*of_weight, share=_LOOSE_SHARE, noise=noise):
                 return usual.out, "a weight's gradient"
     return usual.out, None
 
@@ -93,5 +94,8 @@ def _norm(tensor: Tensor) -> float:
     return torch.linalg.vector_norm(tensor, dtype=torch.float32).nan_to_num(torch.inf, torch.inf).item()
 
 
-def _is_as_close(ours: Tensor, usual: Tensor, exact: Tensor, share: float = _SHARE, noise: float = 0.0) -> bool:
-    return _norm(ours - exact) <= _TIMES_PLAIN_ERROR * _norm(usual - exact) + share * _norm(exact) + noise
+def _is_as_close(ours: Tensor, usual: Tensor, exact: Tensor, share: float, noise: float = 0.0) -> bool:
+    usual_error = _norm(usual - exact)
+    if math.isinf(usual_error):  # the plain pass overflowed in fp16, so only being finite can be asked
+        return math.isfinite(_norm(ours))
+    return _norm(ours - exact) <= _TIMES_PLAIN_ERROR * usual_error + share * _norm(exact) + noise

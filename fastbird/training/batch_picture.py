@@ -7,15 +7,18 @@ import torch
 from PIL import Image, ImageDraw
 
 from fastbird.feed.loader import Feed
-from fastbird.folders import atomic
+from fastbird.files.folders import atomic
+from fastbird.files.pictures import spectrogram_image
 from fastbird.network.frontend import Frontend
-from fastbird.pictures import spectrogram_image
 from fastbird.training.build import build_stages
 from fastbird.training.job import Job
 from fastbird.training.world import World
 
-_COLUMNS, _ROWS = 2, 4
-_WIDTH, _HEIGHT, _CAPTION = 480, 128, 22
+_COLUMNS = 2
+_ROWS = 4
+_WIDTH = 480
+_HEIGHT = 128
+_CAPTION = 22
 
 
 @torch.no_grad()
@@ -28,7 +31,8 @@ def draw_batch(job: Job, feed: Feed, world: World, folder: Path) -> None:
     for number, (levels, targets) in enumerate(
         zip(batch.inputs.cpu().numpy(), batch.targets.cpu().numpy(), strict=True)
     ):
-        left, top = number % _COLUMNS * (_WIDTH + 4), number // _COLUMNS * (_HEIGHT + _CAPTION)
+        left = number % _COLUMNS * (_WIDTH + 4)
+        top = number // _COLUMNS * (_HEIGHT + _CAPTION)
         sheet.paste(spectrogram_image(levels, (_WIDTH, _HEIGHT)), (left, top + _CAPTION))
         strongest = [f"{job.classes[at][:20]} {targets[at]:.2f}" for at in (-targets).argsort()[:4] if targets[at]]
         ImageDraw.Draw(sheet).text((left + 2, top + 6), ", ".join(strongest) or "no label", "black", font_size=12)

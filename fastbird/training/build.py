@@ -1,7 +1,7 @@
 """Assembling the feed and the step that a job describes."""
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
@@ -10,24 +10,24 @@ from typing import Any
 import torch
 from torch import nn
 
-from fastbird import host, toolchain
-from fastbird.augment.transforms import build_transform
-from fastbird.batch import Batch
+from fastbird import host
+from fastbird.augment.registry import build_transform
+from fastbird.batch import Batch, Transform
+from fastbird.devices import toolchain
 from fastbird.errors import FastbirdError, first_line, some
 from fastbird.feed.loader import Feed, choose_loader
-from fastbird.folders import PathLike
+from fastbird.labels.taxonomy import Taxon
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.network.frontend import Frontend
 from fastbird.training import memory
 from fastbird.training.acceleration import Acceleration
-from fastbird.training.graphs import Graphs, Recorder
-from fastbird.training.job import Job, Options, name_of
-from fastbird.training.losses import CosineTerm, LossTerm, TaxonTerm, plain_term
-from fastbird.training.objective import Objective
-from fastbird.training.step import Stage, Step
+from fastbird.training.cuda_graphs import Graphs, Recorder
+from fastbird.training.job import Job, name_of
+from fastbird.training.losses import LOSSES, LossInputs, LossTerm
+from fastbird.training.step import Objective, Stage, Step
 from fastbird.training.teacher import Teacher
 from fastbird.training.update import Update
-from fastbird.training.world import World, joined_world
+from fastbird.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -44,34 +44,26 @@ def build_feed(job: Job, world: World) -> Feed:
     return Feed(pool, job.sources.targets(), world.device, loader, job.options.threads)
 
 
-def batches(data: PathLike | None = None, **options: Any) -> Generator[Batch, None, None]:
-    """For a loop of your own: the batches of waveforms that `train` would start from, with the same `options`."""
-    job = Job(data, Options(**options))
-    with joined_world(job.options.device) as world, closing(build_feed(job, world)) as feed:
-        yield from feed.batches(job.plan.crops(step, world.rank, world.size) for step in range(job.steps))
-
-
 def build_stages(job: Job, frontend: Frontend) -> list[Stage]:
     def mel(batch: Batch) -> Batch:
         return batch._replace(inputs=frontend(batch.inputs), noise=None, soundscapes=None)
 
-    def listed(slot: str, suffix: str = "") -> list[Stage]:
-        specs, functions = getattr(job.recipe, slot), getattr(job.options, slot)
-        # A kind may stand in both lists.
-        names = [
-            spec.kind + (suffix if any(spec.kind == other.kind for other in job.recipe.waveform) else "")
-            for spec in specs
-        ]
-        return [
-            *(Stage(name, spec.p, build_transform(spec)) for name, spec in zip(names, specs, strict=True)),
-            *(Stage(name_of(function), 1.0, function, capturable=False) for function in functions),
-        ]
+    def listed(specs: Sequence[Any], own: Sequence[Transform], suffix: str = "") -> list[Stage]:
+        def name(kind: str) -> str:
+            return kind + suffix if kind in in_both else kind
 
-    return [*listed("waveform"), Stage("mel", 1.0, mel), *listed("spectrogram", " on mel")]
+        stages = [Stage(name(spec.kind), spec.p, build_transform(spec)) for spec in specs]
+        return stages + [Stage(name_of(function), 1.0, function, capturable=False) for function in own]
+
+    recipe = job.recipe
+    in_both = {spec.kind for spec in recipe.waveform} & {spec.kind for spec in recipe.spectrogram}
+    on_waveforms = listed(recipe.waveform, job.options.waveform)
+    on_spectrograms = listed(recipe.spectrogram, job.options.spectrogram, " on mel")
+    return [*on_waveforms, Stage("mel", 1.0, mel), *on_spectrograms]
 
 
 def build_network(job: Job, starting_weights: bool) -> Classifier:
-    """Without `starting_weights` it is random, for a checkpoint to fill or a profile to time."""
+    """The classifier. Without `starting_weights` it is random, for a checkpoint to fill or a profile to time."""
     pretrained = starting_weights and job.recipe.network.pretrained and not job.init
     weights = job.weights if pretrained else None
     network = build_classifier(job.recipe, len(job.classes), pretrained, weights, job.options.encoder)
@@ -87,26 +79,22 @@ def build_network(job: Job, starting_weights: bool) -> Classifier:
 
 
 def build_terms(job: Job, network: Classifier) -> list[tuple[float, LossTerm]]:
-    """Terms with weights of their own join the network, so that the update reaches them."""
-    terms: list[tuple[float, LossTerm]] = []
-    for spec in job.recipe.loss:
-        if spec.kind in ("family", "order"):
-            groups = [getattr(job.data.manifest.taxonomy[name], spec.kind) for name in job.classes]
-            if not any(groups):
-                raise FastbirdError(
-                    f"This recipe needs each class's {spec.kind}. Shard with --taxonomy and eBird's taxonomy."
-                )
-            terms.append((spec.weight, TaxonTerm(network.head.width, groups)))
-        elif embeddings := spec.kind == "cosine" and job.sources.annotations.embeddings:
-            terms.append((spec.weight, CosineTerm(network.head.width, embeddings.values.shape[1])))
-        else:
-            terms.append((spec.weight, plain_term(spec)))
+    """The loss terms, each with its weight in the sum. Those that learn join the network, and its update."""
+    embeddings = job.sources.annotations.embeddings
+    given = LossInputs(
+        embedding_width=network.head.width,
+        taxa=[job.data.manifest.taxonomy.get(name, Taxon()) for name in job.classes],
+        teachers_embedding_width=embeddings.values.shape[1] if embeddings else None,
+    )
+    terms = [(spec.weight, LOSSES[spec.kind](spec, given)) for spec in job.recipe.loss]
     terms += [(1.0, term) for term in job.options.loss]
     network.auxiliary.update({str(at): term for at, (_, term) in enumerate(terms) if isinstance(term, nn.Module)})
     return terms
 
 
-def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int | None) -> Step:
+def build_step(
+    job: Job, world: World, starting_weights: bool, micro_batch: int | None, was_fused: bool = False
+) -> Step:
     """A step that is ready to run at full speed. Without `micro_batch`, the largest that fits is used."""
     recipe = job.recipe
     if recipe.batch_size % world.size or recipe.batch_size < 2 * world.size:
@@ -128,7 +116,7 @@ def build_step(job: Job, world: World, starting_weights: bool, micro_batch: int 
     teacher = Teacher(job.teacher, job.classes, world) if job.teacher else None
 
     first_batch = cache(partial(_first_batch, job, world))
-    acceleration = Acceleration(job, world)
+    acceleration = Acceleration(job, world, was_fused)
     trial_rows = max(2, estimate.rows("plain") // 2)  # the trial's reference is in fp32
     acceleration.choose(frontend, network, teacher, lambda: first_batch().inputs[:trial_rows])
     log.info("%s", acceleration)
@@ -163,28 +151,33 @@ def warmed_up(step: Step, batch: Batch, sizes: list[int], new_recorder: Callable
     _ballast = torch.empty(3 * batch.inputs.nbytes, dtype=torch.uint8, device=step.world.device)
     for size in sizes:
         candidate = replace(step, micro_batch=size, graphs=Graphs(new_recorder()))
-        try:
-            candidate.warm_up(batch)
-        except torch.OutOfMemoryError:
-            log.info("Micro-batches of %d rows do not fit", size)
-        else:
+        if all(step.world.gathered(_warms_up(candidate, batch))):  # ranks fall back together
             for part, reason in candidate.graphs.refused.items():
                 log.info("No CUDA graph for %s: %s", part, reason)
             return candidate
+        log.info("Micro-batches of %d rows do not fit", size)
         del candidate
         torch.compiler.reset()
         memory.release()
     raise FastbirdError(f"The GPU ran out of memory at {sizes[-1]} rows. Give a smaller --micro-batch or network.")
 
 
+def _warms_up(step: Step, batch: Batch) -> bool:
+    try:
+        step.warm_up(batch)
+    except torch.OutOfMemoryError:
+        return False
+    return True
+
+
 def _first_batch(job: Job, world: World) -> Batch:
-    """Every loader gives the same one."""
+    """The run's first batch, which every loader gives alike."""
     with closing(Feed(job.sources.pool, job.sources.targets(), world.device, "cpu", job.options.threads)) as feed:
         return feed.load(job.plan.crops(0, world.rank, world.size))
 
 
 def _estimate_memory(job: Job, world: World, network: Classifier) -> memory.Estimate:
-    """`network` is on the CPU."""
+    """What a row of the longest input costs, counted on the network while it is still on the CPU."""
     rows = job.recipe.batch_size // world.size
     longest = _noise(job, 2, torch.device("cpu"))
     for stage in build_stages(job, Frontend(job.recipe)):
@@ -204,7 +197,8 @@ def _estimate_memory(job: Job, world: World, network: Classifier) -> memory.Esti
 
 def _noise(job: Job, rows: int, device: torch.device) -> Batch:
     """A batch with every field that the feed would fill."""
-    classes, embeddings = len(job.classes), job.sources.annotations.embeddings
+    classes = len(job.classes)
+    embeddings = job.sources.annotations.embeddings
     plain = Batch(
         inputs=torch.randn(rows, job.recipe.window_samples, device=device),
         targets=torch.zeros(rows, classes, device=device),

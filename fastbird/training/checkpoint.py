@@ -1,19 +1,26 @@
-"""Saving and finding the state from which an unfinished run carries on."""
+"""Checkpoints: saving and loading them, and putting off Ctrl-C and SIGTERM until one is saved."""
 
 import io
+import logging
 import pickle
+import signal
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 
 from fastbird.errors import FastbirdError
-from fastbird.folders import inside, write_bytes
+from fastbird.files.folders import inside, write_bytes
 
 CHECKPOINT = "checkpoint.pt"
 _LONGEST_GAP_SECONDS = 300
 _SHARE_OF_TIME = 0.02
+
+log = logging.getLogger(__name__)
 
 
 class Checkpoint(TypedDict):
@@ -21,6 +28,7 @@ class Checkpoint(TypedDict):
     update: dict[str, Any]
     journal: dict[str, Any]
     best: "Best | None"
+    network_pass: NotRequired[str]
 
 
 class Best(TypedDict):
@@ -42,15 +50,38 @@ class Saver:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / CHECKPOINT
-        self._saved_at, self._cost = time.monotonic(), 0.0
+        self._saved_at = time.monotonic()
+        self._cost = 0.0
 
     def is_due(self, epoch_ended: bool) -> bool:
         gap = time.monotonic() - self._saved_at
         return gap > _LONGEST_GAP_SECONDS or (epoch_ended and self._cost <= _SHARE_OF_TIME * gap)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        started, content = time.monotonic(), io.BytesIO()
+        started = time.monotonic()
+        content = io.BytesIO()
         torch.save(checkpoint, content)  # via memory, so that a full disk is an OSError that says so
         write_bytes(self._path, content.getvalue())
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - started
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[threading.Event]:
+    """Yields an event that the first signal sets. A second signal acts as it usually would."""
+    asked = threading.Event()
+    in_main = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+
+    def note(number: int, frame: object) -> None:
+        asked.set()
+        signal.signal(number, usual[signal.Signals(number)])
+        log.warning("Saving a checkpoint after this step; interrupt again to stop at once")
+
+    for number in usual:
+        signal.signal(number, note)
+    try:
+        yield asked
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)

@@ -4,28 +4,30 @@ import logging
 import os
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import timm
 import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import nn
 
 import fastbird
+from fastbird import limits
 from fastbird.batch import Transform
 from fastbird.errors import FastbirdError
-from fastbird.folders import PathLike, file_sha256
+from fastbird.feed.sources import Sources
+from fastbird.files.folders import PathLike, as_list, file_sha256
+from fastbird.models.run import Identity, Run, RunManifest
 from fastbird.network.classifier import check_arch
 from fastbird.recipe.load import differences, load_recipe
 from fastbird.recipe.networks import CUSTOM
 from fastbird.recipe.schema import Recipe
-from fastbird.shards.shardset import FOLDS, ShardSet
+from fastbird.shards.shardset import ShardSet
 from fastbird.training.losses import LossTerm
-from fastbird.training.run import Identity, Run, RunManifest
-from fastbird.training.sources import Sources
 from fastbird.training.teacher import require_fit
 
 log = logging.getLogger(__name__)
@@ -33,8 +35,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The keywords of `train`, `profile` and `batches`."""
+
     recipe: PathLike | Recipe = "sumix"
-    overrides: Mapping[str, Any] = field(default_factory=dict)  # as in {"update.lr": 3e-4}
+    overrides: Mapping[str, Any] | None = None  # as in {"update.lr": 3e-4}
     # These four override the recipe too.
     arch: str | None = None
     epochs: int | None = None
@@ -47,8 +51,8 @@ class Options:
     extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
     noise: PathLike | None = None
     unlabelled: PathLike | None = None
-    fold: int | None = 0  # held out for validation; None trains on everything
-    seed: int = 0
+    fold: Annotated[int, Field(ge=0, lt=limits.FOLDS)] | None = 0  # held out for validation; None trains on everything
+    seed: NonNegativeInt = 0
 
     # Parts of your own. The encoder replaces the backbone; the others join the end of the recipe's lists.
     encoder: nn.Module | None = None
@@ -57,12 +61,20 @@ class Options:
     loss: Sequence[LossTerm] = ()
 
     device: str = "auto"
-    loader: str = "auto"
-    threads: int | None = None  # that read and decode
-    micro_batch: int | None = None  # by default, chosen from the memory at hand
+    loader: Literal["auto", "triton", "cpu", "dali"] = "auto"
+    threads: PositiveInt | None = None  # that read and decode
+    micro_batch: PositiveInt | None = None  # by default, chosen from the memory at hand
     fused: bool | None = None  # Triton kernels for the network and the mel; by default, where they prove faster
     compile: bool | None = None  # by default, for long runs on CUDA of a network that is not fused
     cuda_graphs: bool = True
+
+
+# Any option that is in neither set joins a run's identity by itself, so a new one cannot return an old result.
+_ONLY_HOW_IT_RUNS = {"device", "loader", "threads", "micro_batch", "fused", "compile", "cuda_graphs"}
+_IDENTIFIED_APART = {
+    "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "weights", "init", "teacher", "extra", "noise",
+    "unlabelled", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
+}  # fmt: skip
 
 
 class Job:
@@ -74,7 +86,7 @@ class Job:
         self.recipe = self._recipe()
         self.data = ShardSet.find(data)
         self._check()
-        extra = [options.extra] if isinstance(options.extra, str | os.PathLike) else options.extra
+        extra = as_list(options.extra)
         self.sources = Sources(self.recipe, self.data, options.fold, extra, options.noise, options.unlabelled)
         self.classes = self.sources.classes
         if self.teacher:
@@ -83,7 +95,8 @@ class Job:
         self.learnt = self.sources.learnt.union(*(run.learnt for run in (self.init, self.teacher) if run))
         held_out = self.sources.held_out
         leaked = held_out & self.sources.pool.index["audio_hash"].is_in(list(self.learnt)).to_numpy()
-        self.validation, self.leaked = np.flatnonzero(held_out & ~leaked), int(leaked.sum())
+        self.validation = np.flatnonzero(held_out & ~leaked)
+        self.leaked = int(leaked.sum())
         self.plan = self.sources.plan(options.seed)
         self.steps = self.plan.steps_for(self.recipe.epochs)
 
@@ -98,6 +111,10 @@ class Job:
         }
         for slot in ("waveform", "spectrogram", "loss"):
             inputs[f"{slot} functions"] = ", ".join(map(name_of, getattr(options, slot)))
+        for option in fields(options):
+            value = getattr(options, option.name)
+            if option.name not in _IDENTIFIED_APART | _ONLY_HOW_IT_RUNS and value != option.default:
+                inputs[option.name] = repr(value)
         given = {name: str(value) for name, value in inputs.items() if value}
         return Identity(recipe=self.recipe, fold=options.fold, seed=options.seed, inputs=given)
 
@@ -129,7 +146,7 @@ class Job:
             inherited = {
                 f"network.{key}": network[key] for key in ("arch", "pretrained", "squeezeformer") if key in network
             }
-        recipe = load_recipe(options.recipe, {**inherited, **options.overrides, **given})
+        recipe = load_recipe(options.recipe, {**inherited, **(options.overrides or {}), **given})
         if self.init:
             log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
             if unlike := differences(self.init.recipe.frontend, recipe.frontend):
@@ -139,12 +156,6 @@ class Job:
     def _check(self) -> None:
         options = self.options
         check_arch(self.recipe.network, options.encoder)
-        if options.fold is not None and options.fold not in range(FOLDS):
-            raise FastbirdError(f"--fold must be from 0 to {FOLDS - 1}, or none.")
-        if options.seed < 0:
-            raise FastbirdError("--seed must not be negative.")
-        if options.threads is not None and options.threads < 1:
-            raise FastbirdError("--threads must be at least 1.")
         if options.fused and options.compile:
             raise FastbirdError("The fused pass is not compiled. Give --fused or --compile, not both.")
         if self.weights and not self.weights.is_file():

@@ -10,9 +10,9 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from fastbird.folders import write_bytes
-from fastbird.pictures import charts_file, line_chart
-from fastbird.training.run import METRICS
+from fastbird.files.folders import write_bytes
+from fastbird.files.pictures import charts_file, line_chart
+from fastbird.models.run import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +38,17 @@ class Tally:
 
 
 class Journal:
-    """On resuming, what was written after the checkpoint is taken back."""
+    """Writes a run's figures as it goes. On resuming, what was written after the checkpoint is taken back."""
 
     def __init__(self, folder: Path, steps: int, batch_size: int, done: int, saved: dict[str, Any] | None) -> None:
-        self._path, self._batch_size = folder / METRICS, batch_size
+        self._path = folder / METRICS
+        self._batch_size = batch_size
         self.epochs: list[dict[str, Any]] = saved["epochs"] if saved else []
         self._epoch = Tally(**saved["epoch"]) if saved else Tally()
-        self._done, self._steps = done, steps
-        self._started, self._done_at_start = time.monotonic(), done
+        self._done = done
+        self._steps = steps
+        self._started = time.monotonic()
+        self._done_at_start = done
         write_bytes(self._path, "".join(json.dumps(record) + "\n" for record in self.epochs).encode())
         self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1)
         self._bar = tqdm(total=steps, initial=done, bar_format=_BAR, smoothing=0.05, disable=None)

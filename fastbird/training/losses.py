@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fastbird.batch import Batch
+from fastbird.errors import FastbirdError
+from fastbird.labels.taxonomy import Taxon
 from fastbird.network.heads import Output
-from fastbird.recipe.learning import BceSpec, DomainContrastSpec, LossSpec
+from fastbird.recipe.learning import DomainContrastSpec, TaxonSpec
 
 LossTerm = Callable[[Output, Batch], Tensor]
 
@@ -22,7 +25,7 @@ def bce(output: Output, batch: Batch, smoothing: float = 0.0) -> Tensor:
 
 
 def cross_entropy(output: Output, batch: Batch) -> Tensor:
-    """Over the checked classes and a no-bird logit fixed at 0, which takes the mass that the targets leave."""
+    """Softmax cross-entropy over the checked classes and a no-bird logit fixed at 0, which takes the rest."""
     checked = batch.weights > 0
     shares = batch.targets * checked
     shares = shares / shares.sum(dim=1, keepdim=True).clamp(min=1)
@@ -47,7 +50,7 @@ def _bernoulli_kl(p: Tensor, q: Tensor) -> Tensor:
 
 
 def domain_contrast(output: Output, batch: Batch, spec: DomainContrastSpec) -> Tensor:
-    """Each row takes a softmax over its dot products with the other rows."""
+    """A contrastive loss between the labelled and the unlabelled domain, over each row's dot products with the rest."""
     adversarial = spec.positives == "other-domain"
     features = output.embedding.float() if adversarial else functional.normalize(output.embedding.float())
     others = ~torch.eye(len(features), dtype=torch.bool, device=features.device)
@@ -74,7 +77,8 @@ class TaxonTerm(nn.Module):
         self.register_buffer("members", members, persistent=False)
 
     def forward(self, output: Output, batch: Batch) -> Tensor:
-        targets, weights = (batch.targets @ self.members, batch.weights @ self.members / self.members.sum(dim=0))
+        targets = batch.targets @ self.members
+        weights = batch.weights @ self.members / self.members.sum(dim=0)
         logits = self.linear(output.embedding.float())
         return functional.binary_cross_entropy_with_logits(logits, targets.clamp(max=1), weights)
 
@@ -93,14 +97,29 @@ class CosineTerm(nn.Module):
         return (distance * counts).sum() / counts.sum().clamp(min=1)
 
 
-def plain_term(spec: LossSpec) -> LossTerm:
-    """A term that has nothing to learn of its own."""
-    if isinstance(spec, BceSpec):
-        return partial(bce, smoothing=spec.smoothing)
-    if isinstance(spec, DomainContrastSpec):
-        return partial(domain_contrast, spec=spec)
-    return {
-        "cross-entropy": cross_entropy,
-        "kl-student-teacher": kl_student_teacher,
-        "kl-teacher-student": kl_teacher_student,
-    }[spec.kind]
+class LossInputs(NamedTuple):
+    """What a term may need to know when it is built."""
+
+    embedding_width: int
+    taxa: Sequence[Taxon]  # by class
+    teachers_embedding_width: int | None
+
+
+def _taxon_term(spec: TaxonSpec, given: LossInputs) -> LossTerm:
+    groups = [getattr(taxon, spec.kind) for taxon in given.taxa]
+    if not any(groups):
+        raise FastbirdError(f"This recipe needs each class's {spec.kind}. Shard with --taxonomy and eBird's taxonomy.")
+    return TaxonTerm(given.embedding_width, groups)
+
+
+# Each makes a term from its spec and the `LossInputs`. A term that is an `nn.Module` learns with the network.
+LOSSES: dict[str, Callable[[Any, Any], LossTerm]] = {
+    "bce": lambda spec, _: partial(bce, smoothing=spec.smoothing),
+    "cross-entropy": lambda *_: cross_entropy,
+    "kl-student-teacher": lambda *_: kl_student_teacher,
+    "kl-teacher-student": lambda *_: kl_teacher_student,
+    "family": _taxon_term,
+    "order": _taxon_term,
+    "domain-contrast": lambda spec, _: partial(domain_contrast, spec=spec),
+    "cosine": lambda _, given: CosineTerm(given.embedding_width, given.teachers_embedding_width),
+}

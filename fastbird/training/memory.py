@@ -45,7 +45,7 @@ class Estimate:
     world: World
 
     def rows(self, network_pass: str) -> int:
-        """How many fit on every rank."""
+        """How many rows of this kind of pass fit on every rank."""
         if self.world.device.type == "cuda":
             release()  # what an earlier run left would count as used
             budget = 0.9 * torch.cuda.mem_get_info(self.world.device)[0] - self.fixed_bytes
@@ -57,9 +57,7 @@ class Estimate:
 
     def sizes(self, batch_size: int, network_pass: str) -> list[int]:
         """The micro-batches to try, largest first."""
-        sizes = sizes_that_fit(batch_size, self.rows(network_pass))
-        # A rank that fell back alone would have another size than the run records.
-        return sizes if self.world.size == 1 else sizes[:1]
+        return sizes_that_fit(batch_size, self.rows(network_pass))
 
 
 def micro_batch_sizes(batch_size: int) -> list[int]:
@@ -68,7 +66,7 @@ def micro_batch_sizes(batch_size: int) -> list[int]:
 
 
 def sizes_that_fit(batch_size: int, rows: int) -> list[int]:
-    """An estimate never rules out the smallest micro-batches: those are tried."""
+    """The micro-batches of at most `rows`, largest first. The smallest is always tried, since `rows` is a guess."""
     sizes = [size for size in micro_batch_sizes(batch_size) if size <= max(rows, 2 * MIN_ROWS - 1)]
     if not sizes:
         raise FastbirdError(

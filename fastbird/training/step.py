@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastbird.batch import Batch, Transform
-from fastbird.training.graphs import Graphs, shapes_of
+from fastbird.training.cuda_graphs import Graphs, shapes_of
+from fastbird.training.losses import LossTerm
 from fastbird.training.update import Update
 from fastbird.training.world import World
 
@@ -37,15 +38,15 @@ class Step:
     graphs: Graphs = field(default_factory=Graphs)
     timed: Callable[[str], AbstractContextManager] = torch.profiler.record_function
 
-    def __call__(self, batch: Batch, number: int, luck: float | None = None) -> Tensor:
+    def __call__(self, batch: Batch, number: int, forced_toss: float | None = None) -> Tensor:
         """Learn from a batch, and return its loss without reading it back.
 
-        All chance follows from the seed and `number`, so a resumed run equals an unbroken one. `luck` stands
-        in for every toss: a stage runs if its probability is greater.
+        All chance follows from the seed and `number`, so a resumed run equals an unbroken one. `forced_toss`
+        stands in for every toss: a stage runs if its probability is greater.
         """
         random = np.random.default_rng([self.seed, number, _STEP_STREAM])
         # Ranks toss alike, or each step would wait for whichever drew the longer input.
-        tosses = random.random(len(self.stages)) if luck is None else [luck] * len(self.stages)
+        tosses = random.random(len(self.stages)) if forced_toss is None else [forced_toss] * len(self.stages)
         self.world.seed(int(random.integers(2**62)) + self.world.rank)
         batch = self.prepare(batch, tosses)
 
@@ -87,10 +88,10 @@ class Step:
                         pass
                 self.update.apply(0, self.graphs)
             # What is not captured needs its memory beside the graphs', as validation does.
-            prepared = self.prepare(batch, [0.0] * len(self.stages))
-            self.accumulate(prepared)
+            self.accumulate(self.prepare(batch, [0.0] * len(self.stages)))
+        shortest = self.prepare(batch, [np.nextafter(1, 0)] * len(self.stages))
         with torch.no_grad(), self.world.autocast():
-            self.update.average(prepared.inputs[: self.micro_batch])
+            self.update.ema(shortest.inputs[: self.micro_batch])
 
     def _every_shape(self, batch: Batch) -> list[Batch]:
         """A prepared batch of each shape that tosses can lead to, the longest first."""
@@ -123,3 +124,18 @@ class Step:
                     self.update.backward(loss)
                 losses.append(loss.detach())
         return torch.stack(losses).sum()
+
+
+class Objective(nn.Module):
+    """The network and its loss terms, as the one module that is compiled."""
+
+    def __init__(self, network: nn.Module, terms: Sequence[tuple[float, LossTerm]]) -> None:
+        """The loss is the sum of the `terms`, each times the weight that it comes with."""
+        super().__init__()
+        self.network = network
+        self.terms = list(terms)
+
+    def forward(self, batch: Batch) -> Tensor:
+        output = self.network(batch.inputs)
+        with torch.autocast(batch.inputs.device.type, enabled=False):
+            return sum(weight * term(output, batch) for weight, term in self.terms)  # type: ignore[return-value]

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from fastbird.batch import Batch
 from fastbird.errors import FastbirdError, some
-from fastbird.network.folding import folded
+from fastbird.models.run import Run
+from fastbird.network.conv_bn import fold_batch_norms
 from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe
-from fastbird.training.run import Run
 from fastbird.training.trials import Trials, Verdict
 from fastbird.training.world import World
 
@@ -37,13 +37,13 @@ class Teacher:
         scorer = run.scorer()
         example = scorer.frontend(torch.randn(2, scorer.window_samples))
         self._unfolded = scorer.network.tuned_for(torch.device("cpu"))
-        self._folded = folded(self._unfolded, example).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._folded = fold_batch_norms(self._unfolded, example).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._network: Callable = self._folded
         self._order = torch.tensor([run.classes.index(name) for name in classes], device=world.device)
         self._world = world
 
     def try_fusing(self, trials: Trials, spectrograms: Tensor) -> Verdict:
-        """The fused pass reads the batch norms, so it takes the network that still has them."""
+        """Use the fused pass if it wins. It reads the batch norms, so it takes the network that still has them."""
         network = self._unfolded.to(self._world.device)
         verdict = trials.fuse_network(network, spectrograms, rival=self._folded.backbone)
         if verdict.fused:

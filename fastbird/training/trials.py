@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fastbird.errors import FastbirdError, first_line
 from fastbird.network.classifier import Classifier
 from fastbird.network.frontend import Frontend
-from fastbird.training.graphs import Graphs, Recorder
+from fastbird.training.cuda_graphs import Graphs, Recorder
 from fastbird.training.update import restored
 from fastbird.training.world import World
 
@@ -31,10 +31,11 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Trials:
-    """Its methods import Triton, so make one only where that works."""
+    """Compares and times the fused mel and the fused pass. It imports Triton, so make one only where that works."""
 
     world: World
-    forced: bool  # use what agrees without timing it, and stop at what does not
+    least_ratio: float  # how many times as fast a fused way must be; with 0 it is not timed
+    required: bool  # stop where a fused way cannot be used
     new_recorder: Callable[[], Recorder | None]  # so that each way is timed as it would run
 
     def tuning(self) -> AbstractContextManager:
@@ -46,7 +47,8 @@ class Trials:
     def fuse_mel(self, frontend: Frontend, waveforms: Tensor) -> Verdict:
         from fastbird.network.fused.mel import FusedMel
 
-        plain, fused = frontend.mel, FusedMel(frontend.mel)
+        plain = frontend.mel
+        fused = FusedMel(frontend.mel)
 
         def disagreement() -> str | None:
             expected = plain(waveforms)
@@ -60,11 +62,12 @@ class Trials:
         return verdict
 
     def fuse_network(self, network: Classifier, spectrograms: Tensor, rival: nn.Module | None = None) -> Verdict:
-        """In the network's own mode, training or evaluation. `rival` is a faster form of its plain backbone."""
+        """Give the network the fused pass if that wins, in its present mode. `rival` is a faster plain backbone."""
         from fastbird.network.fused.networks import fused_pass
         from fastbird.training import agreement
 
-        backbone, images = network.backbone, network.as_images(spectrograms)
+        backbone = network.backbone
+        images = network.as_images(spectrograms)
         if not (fused := fused_pass(backbone)):
             return Verdict(False, "there is no fused one for this network")
 
@@ -80,7 +83,7 @@ class Trials:
         return verdict
 
     def _compile(self, backbone: nn.Module, fused_pass: Callable[[], None]) -> None:
-        """All kernels at once. One by one, they would take most of a cold start."""
+        """Compile all kernels at once. One by one, they would take most of a cold start."""
         from fastbird.network.fused.launching import compiling_only
 
         if self.world.device.type == "cuda":
@@ -97,24 +100,26 @@ class Trials:
     def _judge(self, what: str, disagreement: Callable[[], str | None], plain: Callable, fused: Callable) -> Verdict:
         try:
             verdict = self._verdict(disagreement, plain, fused)
+        except FastbirdError:
+            raise
         except Exception as error:  # whatever Triton's compiler or this card makes of it, the plain way remains
             log.debug("The fused %s failed", what, exc_info=True)
             verdict = Verdict(False, f"the fused one fails here: {first_line(error)}")
         # Ranks go one way, since they share a micro-batch size.
         verdict = min(self.world.gathered(verdict))
-        if self.forced and not verdict.fused:
+        if self.required and not verdict.fused:
             raise FastbirdError(f"The plain {what} must be used, because {verdict.reason}. Leave out --fused.")
         return verdict
 
     def _verdict(self, disagreement: Callable[[], str | None], plain: Callable, fused: Callable) -> Verdict:
         if where := disagreement():
             return Verdict(False, f"the fused one disagrees with it in {where}")
-        if self.forced:
+        if not self.least_ratio:
             return Verdict(True, "it agrees with the plain one")
         ratio = self.seconds(plain) / self.seconds(fused)
-        if ratio > 1:
+        if ratio > self.least_ratio:
             return Verdict(True, f"it agrees with the plain one and is {ratio:.1f}x as fast")
-        return Verdict(False, f"it is {1 / ratio:.1f}x as fast as the fused one")
+        return Verdict(False, f"the fused one is only {ratio:.1f}x as fast")
 
     def seconds(self, work: Callable[[], object]) -> float:
         def discarding() -> None:

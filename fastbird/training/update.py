@@ -1,4 +1,4 @@
-"""The update rule: fused AdamW on a schedule, with loss scaling, weight perturbation and a moving average."""
+"""The update: AdamW on a schedule, with loss scaling, adversarial weight perturbation (AWP) and an EMA."""
 
 import math
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from fastbird.network.classifier import Classifier, copy_into
 from fastbird.recipe.learning import AdamwSpec
+from fastbird.training.cuda_graphs import Graphs
 from fastbird.training.gradients import Gradients
-from fastbird.training.graphs import Graphs
 from fastbird.training.world import World
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -20,15 +20,18 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 class Update:
     def __init__(self, network: Classifier, spec: AdamwSpec, world: World, steps: int) -> None:
-        self.network, self.spec, self.steps = network, spec, steps
-        self.average = deepcopy(network).eval().requires_grad_(False)
+        self.network = network
+        self.spec = spec
+        self.steps = steps
+        self.ema = deepcopy(network).eval().requires_grad_(False)
         self.gradients = Gradients(network, world)
         self._lr = torch.tensor(spec.lr, device=world.device)  # a graph would freeze a number
         self._optimizer = torch.optim.AdamW(
             _decay_groups(network), self._lr, weight_decay=spec.weight_decay, fused=True
         )
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.half_precision == torch.float16)
-        self._live, self._averaged = _floats(network), _floats(self.average)
+        self._live_tensors = _floats(network)
+        self._ema_tensors = _floats(self.ema)
         self._unperturbed = Snapshot([*network.parameters(), *network.buffers()]) if spec.perturbation else None
 
     def backward(self, loss: Tensor) -> None:
@@ -52,11 +55,12 @@ class Update:
         """Move each tensor by one distance along its own gradient."""
         assert self._unperturbed and self.spec.perturbation
         self._unperturbed.take()
-        weights, gradients = list(self.gradients.reached), list(self.gradients.reached.values())
+        weights = list(self.gradients.reached)
+        gradients = list(self.gradients.reached.values())
         norms = torch._foreach_clamp_min(torch._foreach_norm(gradients), 1e-12)
         torch._foreach_add_(weights, torch._foreach_div(gradients, norms), alpha=self.spec.perturbation.size)
 
-    def rate(self, step: int) -> float:
+    def lr_at(self, step: int) -> float:
         rising = self.spec.warmup * self.steps
         if step < rising:
             return self.spec.lr * min(1, (step + 1) / rising)
@@ -65,11 +69,11 @@ class Update:
         return self.spec.lr * shares[self.spec.schedule]
 
     def apply(self, step: int, graphs: Graphs) -> None:
-        self._lr.fill_(self.rate(step))
+        self._lr.fill_(self.lr_at(step))
         graphs.run("the optimiser", self._step_optimizer, variant=len(self.gradients.reached))
         # Without a warm-up, a short run's average would be mostly its starting weights.
         decay = min(self.spec.ema, (1 + step) / (10 + step))
-        torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
+        torch._foreach_lerp_(self._ema_tensors, self._live_tensors, 1 - decay)
 
     def _step_optimizer(self) -> None:
         for group in self._optimizer.param_groups:
@@ -83,7 +87,7 @@ class Update:
         """For a rehearsal before the first step. Its learning is taken back, and the tensors that it made stay."""
         scaling = self._scaler.state_dict()
         try:
-            with restored([*self.network.parameters(), *self.network.buffers(), *self._averaged]):
+            with restored([*self.network.parameters(), *self.network.buffers(), *self._ema_tensors]):
                 yield
         finally:
             self._scaler.load_state_dict(scaling)
@@ -92,23 +96,24 @@ class Update:
                     tensor.zero_()
 
     def is_finite(self) -> bool:
-        return bool(torch.stack(torch._foreach_norm(self._averaged)).isfinite().all())
+        return bool(torch.stack(torch._foreach_norm(self._ema_tensors)).isfinite().all())
 
     def state_dict(self) -> dict[str, Any]:
-        """Unpadded and on the host, so that it loads on any device."""
-        unpadded, states = self.network.unpadded, self._optimizer.state
+        """All that resuming needs, unpadded and on the host, so that it loads on any device."""
+        unpadded = self.network.unpadded
+        states = self._optimizer.state
         stepped = {name: states[weight] for name, weight in self.network.named_parameters() if weight in states}
         return {
             "network": unpadded(self.network.state_dict()),
-            "average": unpadded(self.average.state_dict()),
+            "average": unpadded(self.ema.state_dict()),
             "steps": {name: state["step"].cpu() for name, state in stepped.items()},
             "scaler": self._scaler.state_dict(),
         } | {moment: unpadded({name: state[moment] for name, state in stepped.items()}) for moment in _MOMENTS}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """In place, since graphs hold the tensors' addresses."""
+        """Loads in place, since graphs hold the tensors' addresses."""
         copy_into(self.network.state_dict(), saved["network"])
-        copy_into(self.average.state_dict(), saved["average"])
+        copy_into(self.ema.state_dict(), saved["average"])
         for name, step in saved["steps"].items():
             weight = self.network.get_parameter(name)
             state = self._optimizer.state[weight]

@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from fastbird import host
-from fastbird.crowding import yielding_when_crowded
+from fastbird.devices.crowding import yielding_when_crowded
+from fastbird.devices.toolchain import choose_device
 from fastbird.errors import FastbirdError
-from fastbird.toolchain import require_supported_card
 
 T = TypeVar("T")
 
@@ -24,7 +23,7 @@ class World:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Only the leader reads and writes the run folder."""
         return self.rank == 0
 
@@ -86,21 +85,3 @@ def joined_world(device_name: str) -> Iterator[World]:
     finally:
         if starts_group:
             distributed.destroy_process_group()
-
-
-def choose_device(name: str) -> torch.device:
-    # torch counts the machine's cores, and threads beyond a container's quota only stall each other.
-    torch.set_num_threads(min(torch.get_num_threads(), host.cores()))
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    kind, _, number = name.partition(":")
-    if kind not in ("auto", "cuda") or (number and not number.isdigit()):
-        raise FastbirdError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}.")
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise FastbirdError(
-            f"There is no CUDA device {index}; torch sees {torch.cuda.device_count()}. Try --device cpu."
-        )
-    device = torch.device("cuda", index)
-    require_supported_card(device)
-    return device

@@ -147,7 +147,8 @@ def _backward(
         saved.filtered, saved.factors, saved.gates, saved.project_weight, block.silu, grad_narrow
     )
 
-    grad_factors, grad_gates = image_grads[:, :2], image_grads[:, 2]
+    grad_factors = image_grads[:, :2]
+    grad_gates = image_grads[:, 2]
     if block.squeeze_excite:
         weights = _trainable(block.squeeze_excite.layers())
         grad_pooled, *grad_weights = torch.autograd.grad(saved.gates, [saved.pooled, *weights], grad_gates)

@@ -137,11 +137,13 @@ def expand_backward(
     wants_source: bool,
 ) -> tuple[Tensor | None, Tensor]:
     """The gradients of the source, with its shortcut's added, and of the weight [C, D]."""
-    constant, per_value = norm_grads[0], norm_grads[1][:, None]
+    constant = norm_grads[0]
+    per_value = norm_grads[1][:, None]
     if wants_source:
         rounded = weight.float()
         feedback = (rounded.T @ (per_value * rounded)).to(source.dtype)  # in fp16 it needs the loss scaling
         grad_source, grad_weight = _both_gradients(source, weight, grad, feedback, constant @ rounded, grad_out, kept)
     else:
-        grad_source, grad_weight = None, product_over_pixels(grad, source)
+        grad_source = None
+        grad_weight = product_over_pixels(grad, source)
     return grad_source, grad_weight.addcmul_(constant[:, None], moments[-1]).addcmul_(per_value, products[:, :-1])

@@ -124,7 +124,9 @@ def channel_sums(source: Tensor, grad: Tensor | None = None, survival: Tensor | 
 
 def product_over_pixels(left: Tensor, right: Tensor) -> Tensor:
     """left^T right in fp32, from [N, H, W, A] and [N, H, W, B]. Split by images, to keep the whole card busy."""
-    N, A, B = len(left), left.shape[-1], right.shape[-1]
+    N = len(left)
+    A = left.shape[-1]
+    B = right.shape[-1]
     wanted = _BUSY_BLOCKS / (triton.cdiv(A, 128) * triton.cdiv(B, 128))
     parts = next((parts for parts in range(1, N) if N % parts == 0 and parts >= wanted), N)
     options = {} if left.dtype == torch.float32 else {"out_dtype": torch.float32}

@@ -14,7 +14,7 @@ import torch
 import triton
 from torch import Tensor
 
-from fastbird.folders import write_bytes
+from fastbird.files.folders import write_bytes
 from fastbird.network.fused.launching import is_compiling_only
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def tuned(candidates_for: Callable[..., Sequence[Any]]) -> Callable[[Callable], 
                     function(*arguments, tile=tile)
                 return function(*arguments, tile=candidates[0])
             if _is_tuning and len(candidates) > 1 and problem not in _chosen:
-                _chosen[problem] = _fastest(lambda tile: function(*arguments, tile=tile), candidates)
+                _tune(problem, lambda tile: function(*arguments, tile=tile), candidates)
             return function(*arguments, tile=candidates[_chosen.get(problem, 0)])
 
         with_best_tile.candidates_for = candidates_for  # type: ignore[attr-defined]
@@ -82,9 +82,11 @@ def _describe(argument: Any) -> str:
     return f"{argument.dtype}{list(argument.shape)}" if isinstance(argument, Tensor) else repr(argument)
 
 
-def _fastest(run: Callable[[Any], tuple], candidates: Sequence[Any]) -> int:
+def _tune(problem: str, run: Callable[[Any], tuple], candidates: Sequence[Any]) -> None:
     """The first candidate is the one that is compared with plain PyTorch, so the others must give its results."""
     expected = run(candidates[0])
+    if not (expected[0].any() and expected[0].isfinite().all()):  # would show no difference between them
+        return
     milliseconds = []
     for tile in candidates:
         try:
@@ -93,7 +95,7 @@ def _fastest(run: Callable[[Any], tuple], candidates: Sequence[Any]) -> int:
             log.debug("%s does not run here: %s", tile, error)
             agrees = False
         milliseconds.append(device_milliseconds(run, tile) if agrees else math.inf)
-    return milliseconds.index(min(milliseconds))
+    _chosen[problem] = milliseconds.index(min(milliseconds))
 
 
 def _is_close(found: Tensor | None, expected: Tensor | None) -> bool:

@@ -1,1 +1,0 @@
-"""From trained runs to models that run without torch."""

@@ -1,0 +1,1 @@
+"""From runs to an OpenVINO model, and to a Kaggle bundle."""

@@ -1,0 +1,72 @@
+"""Turning a trained network and its front end into a member of a model."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastbird.errors import FastbirdError
+from fastbird.files.folders import StoredFile, write_bytes
+from fastbird.models.exported import Spectrogram
+from fastbird.models.network_scorer import NetworkScorer, score_spectrograms
+from fastbird.models.runtime import openvino
+from fastbird.network.padding import pad_widths
+
+_VECTOR_WIDTH = 16  # floats in an AVX-512 register
+
+
+class _FromMelPower(nn.Module):
+    def __init__(self, scorer: NetworkScorer, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.scale = scorer.frontend.scale
+        self.network = deepcopy(scorer.network)
+        pad_widths(self.network, _VECTOR_WIDTH)
+        self.order = torch.tensor([scorer.classes.index(name) for name in classes])
+
+    def forward(self, power: Tensor) -> tuple[Tensor, Tensor]:  # [1, mels, frames] to [1, C] and [1, width]
+        outputs = score_spectrograms(self.network, self.scale(power))
+        return outputs["probabilities"].index_select(1, self.order), outputs["embeddings"]
+
+
+def convert(scorer: NetworkScorer, classes: Sequence[str]) -> "openvino.Model":
+    """An OpenVINO graph from mel power to probabilities, in the order of `classes`, and the embedding."""
+    example = scorer.frontend.mel(torch.randn(1, scorer.window_samples)).contiguous()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # tracing warns of shapes, which are fixed here
+            graph = openvino.convert_model(
+                _FromMelPower(scorer, classes).eval(), example_input=example, input=[example.shape]
+            )
+    except Exception as error:  # the converter's errors share no base class
+        reason = str(error).strip().splitlines()[-1]
+        raise FastbirdError(f"OpenVINO cannot convert this network: {reason}") from error
+    graph.input().tensor.set_names({"mel_power"})
+    graph.output(0).tensor.set_names({"probabilities"})
+    graph.output(1).tensor.set_names({"embedding"})
+    return graph
+
+
+def save_graph(graph: "openvino.Model", stem: Path) -> tuple[StoredFile, StoredFile]:
+    xml = stem.with_suffix(".xml")
+    try:
+        openvino.save_model(graph, xml, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise FastbirdError(f"Cannot write {xml}. Check that the disk has room.") from error
+    return StoredFile.of(xml), StoredFile.of(stem.with_suffix(".bin"))
+
+
+def save_spectrogram(scorer: NetworkScorer, path: Path) -> Spectrogram:
+    mel = scorer.frontend.mel
+    content = io.BytesIO()
+    np.savez_compressed(content, window=mel.spectrogram.window.numpy(), filters=mel.mel_scale.fb.T.numpy())
+    write_bytes(path, content.getvalue())
+    return Spectrogram(
+        arrays=StoredFile.of(path),
+        hop=mel.hop_length,
+        sample_rate=scorer.sample_rate,
+        window_samples=scorer.window_samples,
+    )

@@ -1,0 +1,1 @@
+"""Users' folders and tables, and writing results safely."""

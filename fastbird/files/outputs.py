@@ -1,0 +1,90 @@
+"""Writing result files without ever replacing a file that fastbird did not write, or that was edited since.
+
+A hidden receipt beside the results lists what was written, with its checksums.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from fastbird.errors import FastbirdError
+from fastbird.files.folders import atomic, file_sha256, locked
+
+
+class Receipt:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        self._entries = {tuple(os.fsdecode(line).split(" ", 1)) for line in lines if b" " in line}
+
+    def files(self) -> set[Path]:
+        return {self._path.parent / name for _, name in self._entries}
+
+    def covers(self, file: Path) -> bool:
+        return file.is_file() and not file.is_symlink() and self._entry(file, file) in self._entries
+
+    def _entry(self, file: Path, content: Path) -> tuple[str, str]:
+        return file_sha256(content), os.path.relpath(file.parent.resolve() / file.name, self._path.parent)
+
+    def require_replaceable(self, file: Path) -> None:
+        is_empty = file.is_file() and not file.stat().st_size
+        if file.exists() and not (is_empty or self.covers(file)):
+            raise FastbirdError(
+                f"{file} exists, and fastbird did not write it or it was edited since. "
+                "Delete it, or choose another name."
+            )
+
+    @contextmanager
+    def writing(self, file: Path, durable: bool = True) -> Iterator[Path]:
+        """Yield a scratch path that becomes `file` if the block succeeds."""
+        self.require_replaceable(file)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(file, durable) as scratch:
+            yield scratch
+            # Listed first, so that a kill in between leaves either version covered.
+            with self._path.open("ab") as lines:
+                lines.write(os.fsencode("\n" + " ".join(self._entry(file, scratch))))
+
+
+@contextmanager
+def claimed(output: Path) -> Iterator[Receipt]:
+    """Become the only writer of a result: a file, or a folder of files."""
+    output = output.parent.resolve() / output.name if output.name not in ("", "..") else output.resolve()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    lock = output.with_name(f".{output.name}.fastbird-lock")
+    with locked(lock, output):
+        try:
+            yield Receipt(output.with_name(f".{output.name}.fastbird"))
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[Path]:
+    """Claim a result that is a single file, and yield the scratch path that becomes it."""
+    with claimed(file) as receipt, receipt.writing(file) as scratch:
+        yield scratch
+
+
+@contextmanager
+def writing_folder(folder: Path) -> Iterator[Callable[[str], AbstractContextManager[Path]]]:
+    """Claim a result that is a folder, and yield a function that does `writing` for a name in it.
+
+    Afterwards the folder holds no file of an earlier result, unless it was edited or moved since.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise FastbirdError(f"{folder} is a file. Name a folder.")
+    with claimed(folder) as receipt:
+        earlier = receipt.files()
+        written = set()
+
+        def place(name: str) -> AbstractContextManager[Path]:
+            written.add(folder.resolve() / name)
+            return receipt.writing(folder.resolve() / name, durable=False)
+
+        folder.mkdir(exist_ok=True)
+        yield place
+        for file in earlier - written:
+            if file.resolve().is_relative_to(folder.resolve()) and receipt.covers(file):
+                file.unlink()

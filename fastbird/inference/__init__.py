@@ -1,1 +1,0 @@
-"""Running an exported model over audio files, without torch."""

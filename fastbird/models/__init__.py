@@ -1,0 +1,1 @@
+"""What `train` and `export` leave on disk, and scoring windows with either."""

@@ -1,0 +1,134 @@
+"""A run folder: what defines it, and reading it once it is finished."""
+
+import hashlib
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+import safetensors.torch
+from pydantic import Field
+from torch import nn
+
+from fastbird.devices.toolchain import choose_device
+from fastbird.errors import FastbirdError
+from fastbird.files.folders import Manifest, PathLike, Record, file_sha256, inside
+from fastbird.files.learnt import LEARNT, parse_learnt
+from fastbird.models.network_scorer import NetworkScorer
+from fastbird.network.classifier import Classifier, build_classifier
+from fastbird.recipe.load import differences
+from fastbird.recipe.schema import Recipe
+from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
+
+SETUP = "setup.json"  # the manifest, until the run is finished
+RECIPE = "recipe.toml"
+METRICS = "metrics.jsonl"
+WEIGHTS = "weights.safetensors"
+OUT_OF_FOLD = "oof.parquet"
+OUT_OF_FOLD_LABELS = "oof-labels.csv"
+
+
+class Identity(Record):
+    """All that makes two commands the same run."""
+
+    recipe: Recipe
+    fold: int | None
+    seed: int
+    inputs: dict[str, str]  # checksums of the shard sets, side tables and weights; names of parts from Python
+
+    def default_folder(self) -> Path:
+        digest = hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
+        arch = re.sub(r"\W+", "-", self.recipe.network.arch)
+        return Path("runs") / f"{arch}-{'all' if self.fold is None else f'fold{self.fold}'}-{digest}"
+
+    def require_same(self, stored: "Identity", folder: Path) -> None:
+        if self != stored:
+            hashed = [name for name in self.inputs | stored.inputs if self.inputs.get(name) != stored.inputs.get(name)]
+            plain = [
+                text.removeprefix("recipe.") for text in differences(stored, self) if not text.startswith("inputs.")
+            ]
+            detail = "; ".join([*(f"other {name}" for name in hashed), *plain][:4]) or "its lists in another order"
+            raise FastbirdError(f"{folder} is a different run: it has {detail}. Choose another --out.")
+
+
+class RunManifest(Manifest):
+    command = "fastbird train"
+
+    kind: Literal["run"] = "run"
+    format_version: int = 1
+    identity: Identity
+    classes: list[str]
+    data_path: str  # relative to the run
+    micro_batch: int
+    steps: int
+    versions: dict[str, str]
+    metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the epoch that was kept
+
+
+class Run:
+    """A finished run."""
+
+    def __init__(self, path: PathLike, encoder: nn.Module | None = None) -> None:
+        """Open a run. It stores no code, so one that was trained with an `encoder` from Python needs it again."""
+        self.path = Path(path)
+        self._encoder = encoder
+        self.manifest = RunManifest.read(self.path)
+        self.recipe = self.manifest.identity.recipe
+        self.classes = self.manifest.classes
+
+    @classmethod
+    def find(cls, run: PathLike, encoder: nn.Module | None = None) -> "Run":
+        return run if isinstance(run, Run) else cls(run, encoder)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def metrics(self) -> pl.DataFrame:
+        """One row for each epoch."""
+        return pl.read_ndjson(inside(self.path, METRICS).read_bytes(), infer_schema_length=None)
+
+    @property
+    def out_of_fold(self) -> pl.DataFrame:
+        """A scores table of the held-out recordings' openings, or with timed labels of their windows."""
+        return pl.read_parquet(inside(self.path, OUT_OF_FOLD), glob=False)
+
+    @cached_property
+    def learnt(self) -> frozenset[str]:
+        """The audio hashes of all the recordings that shaped these weights."""
+        return parse_learnt(inside(self.path, LEARNT).read_bytes())
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        return file_sha256(inside(self.path, WEIGHTS))
+
+    def network(self) -> Classifier:
+        """The EMA weights, unpadded, on the CPU and in evaluation mode."""
+        network = build_classifier(self.recipe, len(self.classes), encoder=self._encoder)
+        try:
+            network.load_state_dict(safetensors.torch.load_file(inside(self.path, WEIGHTS)))
+        except (safetensors.SafetensorError, RuntimeError) as error:
+            raise FastbirdError(f"{self.path / WEIGHTS} is damaged, or does not fit the run's network.") from error
+        return network.eval().requires_grad_(False)
+
+    def scorer(self, device: str = "cpu") -> NetworkScorer:
+        return NetworkScorer(
+            self.network().to(choose_device(device)), self.recipe, self.classes, self.weights_sha256, self.learnt
+        )
+
+    def data(self) -> ShardSet:
+        """The shard set that it was trained on: where it was then, or in `shards/`."""
+        for path in (self.path / self.manifest.data_path, *sorted(DEFAULT_ROOT.glob("*"))):
+            try:
+                if (data := ShardSet(path)).fingerprint == self.manifest.identity.inputs.get("data"):
+                    return data
+            except FastbirdError:
+                continue
+        raise FastbirdError(f"The shard set of {self.path} has moved or changed. Name one with --data.")
+
+    def summary(self) -> dict[str, Any]:
+        return {"path": str(self.path)} | self.manifest.metrics

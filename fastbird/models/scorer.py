@@ -1,0 +1,39 @@
+"""What the predictor needs of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastbird.errors import FastbirdError
+from fastbird.recipe.postprocessing import PostprocessSpec
+
+ROW_SECONDS = 5
+
+# Always "probabilities" [B, C]. Also any of "embeddings" [B, E], "members" [B, M, C] and "frames" [B, T, C].
+Outputs = dict[str, np.ndarray]
+
+
+class Scorer(ABC):
+    classes: list[str]
+    sample_rate: int
+    window_samples: int
+    identity: str  # differs between any two scorers that could give different scores
+    postprocess: Sequence[PostprocessSpec] = ()
+    learnt: frozenset[str] = frozenset()  # audio hashes of the recordings behind its weights
+    batch_windows = 64  # that it is best given at once
+
+    @property
+    def row_samples(self) -> int:
+        """The length of a row of scores. A longer window is context around the row."""
+        return min(self.window_samples, ROW_SECONDS * self.sample_rate)
+
+    @abstractmethod
+    def outputs(self, windows: np.ndarray) -> Outputs:
+        """All that the model gives for [B, window_samples] of float32."""
+
+    def score(self, windows: np.ndarray) -> np.ndarray:
+        """[B, window_samples] at `sample_rate` to probabilities [B, classes], before any post-processing."""
+        if windows.ndim != 2 or windows.shape[1] != self.window_samples or not len(windows):
+            raise FastbirdError(f"Windows must have the shape [B, {self.window_samples}], not {list(windows.shape)}.")
+        return self.outputs(windows.astype(np.float32, copy=False))["probabilities"]

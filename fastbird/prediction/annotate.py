@@ -1,0 +1,160 @@
+"""`annotate`: write a side table for a shard set, from a model of ours or from an outside teacher's results."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from tqdm import tqdm
+
+from fastbird.errors import FastbirdError, some
+from fastbird.files.folders import PathLike
+from fastbird.files.learnt import parse_learnt, path_beside
+from fastbird.files.scores import (
+    KEY_COLUMNS,
+    checked_times,
+    classes_of,
+    embeddings_frame,
+    read_parquet,
+    read_scores,
+    scores_frame,
+)
+from fastbird.labels import birdnet
+from fastbird.labels.matching import match_files
+from fastbird.labels.metadata import ANY_CALL
+from fastbird.labels.taxonomy import Names
+from fastbird.models.opening import open_scorer
+from fastbird.models.scorer import Scorer
+from fastbird.options import checks_options
+from fastbird.prediction.predictor import Predictor, Scored
+from fastbird.shards.shardset import ShardSet
+from fastbird.shards.side_tables import SideTable, TableName
+
+_OUTPUTS = {"calls": "probabilities", "scores": "probabilities", "frames": "frames", "embeddings": "embeddings"}
+_FRAMES = {"file": pl.String, "start": pl.Float64, "end": pl.Float64, "label": pl.String, "score": pl.Float32}
+
+log = logging.getLogger(__name__)
+
+
+@checks_options()
+def annotate(
+    shards: PathLike,
+    *,
+    model: PathLike | Scorer | None = None,
+    source: PathLike | None = None,
+    table: TableName | None = None,
+    hop: float | None = None,
+    device: str | None = None,
+) -> SideTable:
+    """Score a shard set with a `model` or a run, or take `source`: scores, BirdNET's results, or embeddings.
+
+    The table replaces an earlier one of its name. By default a no-call detector writes `calls`, and any other
+    model `scores`.
+    """
+    data = ShardSet.find(shards)
+    if source is not None and model is None and (table, hop, device) == (None, None, None):
+        name, rows = read_outside(Path(source), data)
+        listing = path_beside(Path(source).resolve())
+        learnt = parse_learnt(listing.read_bytes()) if listing.is_file() else ()
+        return SideTable.write(data, name, [rows], Path(source).name, learnt)
+    if source is not None or model is None:
+        raise FastbirdError("Give either --model, or --from with no other option.")
+    scorer = open_scorer(model, device)
+    if scorer.sample_rate != data.manifest.sample_rate:
+        raise FastbirdError(f"The model is at {scorer.sample_rate} Hz. Shard with --sample-rate {scorer.sample_rate}.")
+    name = table or ("calls" if scorer.classes == [ANY_CALL] else "scores")
+    return SideTable.write(data, name, _parts(data, scorer, name, hop), scorer.identity, scorer.learnt)
+
+
+def _parts(data: ShardSet, scorer: Scorer, name: TableName, hop: float | None) -> Iterator[pl.DataFrame]:
+    secondary = dict(data.index["file", "secondary"].iter_rows())
+    # Frame scores only ever decide about secondary labels.
+    wanted = [(at, file) for at, file in enumerate(secondary) if name != "frames" or secondary[file] or not at]
+    predictor = Predictor(scorer, hop, [_OUTPUTS[name]], raw=True)
+    with closing(predictor.run((file, data.audio(at)) for at, file in wanted)) as results:
+        for scored in tqdm(results, "annotate", len(wanted), unit="file", disable=None):
+            file = scored.outcome.file
+            values = scored.outputs[_OUTPUTS[name]]
+            rows = [(file, start, end) for start, end in scored.times.tolist()]
+            if name == "frames":
+                yield _frames(scored, scorer, secondary[file])
+            elif name == "embeddings":
+                yield embeddings_frame(rows, values)
+            elif name == "calls":
+                yield scores_frame(rows, values.max(axis=1, keepdims=True), [ANY_CALL])
+            else:
+                yield scores_frame(rows, values, scorer.classes)
+
+
+def _frames(scored: Scored, scorer: Scorer, labels: list[str]) -> pl.DataFrame:
+    """The frames that lie in their own row, not in its context. A label that the model lacks is always kept."""
+    frames = scored.outputs["frames"]  # [rows, T, C]
+    starts, ends = scored.times.T
+    window, row = (samples / scorer.sample_rate for samples in (scorer.window_samples, scorer.row_samples))
+    edges = starts[:, None] + np.linspace(0, window, frames.shape[1] + 1) - (window - row) / 2
+    first = np.maximum(edges[:, :-1], starts[:, None])
+    last = np.minimum(edges[:, 1:], ends[:, None])
+    inside = last > first
+    parts = [pl.DataFrame(schema=_FRAMES)]
+    for label in labels:
+        scores = frames[inside][:, scorer.classes.index(label)] if label in scorer.classes else np.ones(inside.sum())
+        columns = (scored.outcome.file, first[inside], last[inside], label, scores)
+        parts.append(pl.DataFrame(dict(zip(_FRAMES, columns, strict=True)), _FRAMES))
+    return pl.concat(parts)
+
+
+def read_outside(path: Path, data: ShardSet) -> tuple[TableName, pl.DataFrame]:
+    names = Names(data.manifest.taxonomy)
+    if birdnet.is_results(path):
+        results = birdnet.read_results(path, names)
+        found = _files(results.files, data, path)
+        detections = results.spans.with_columns(pl.col("file").replace_strict(found, default=None)).drop_nulls("file")
+        rows = data.index.filter(pl.col("file").is_in(list(found.values())))
+        seconds = dict(zip(rows["file"], rows["samples"] / data.manifest.sample_rate, strict=True))
+        labels = detections["label"].unique().sort().to_list()
+        return "scores", birdnet.as_scores(detections, seconds, list(_classes(labels, data, names, path).values()))
+    name: TableName = "scores"
+    if path.suffix.lower() == ".parquet" and "embedding" in (table := read_parquet(path)).columns:
+        name = "embeddings"
+        table = _embeddings(table, path)
+    else:
+        table = read_scores(path)
+        columns = _classes(classes_of(table), data, names, path)
+        table = table.select(*KEY_COLUMNS, *(table[given].alias(ours) for given, ours in columns.items()))
+    found = _files(table["file"].unique(), data, path)
+    return name, table.with_columns(pl.col("file").replace_strict(found, default=None)).drop_nulls("file")
+
+
+def _files(written: Iterable[str], data: ShardSet, path: Path) -> dict[str, str]:
+    found = {name: file for name, file in match_files(written, data.index["file"], str(path)).items() if file}
+    if not found:
+        raise FastbirdError(f"{path} names none of the recordings of {data.path}, such as {data.index['file'][0]}.")
+    if missing := sorted(set(data.index["file"]) - set(found.values())):
+        log.warning("%d recordings are not in %s, and have no teacher: %s", len(missing), path, some(missing))
+    return found
+
+
+def _classes(given: list[str], data: ShardSet, names: Names, path: Path) -> dict[str, str]:
+    """The teacher's names that are classes, with ours. An unlabelled set has none, and keeps them all."""
+    found = {name: ours for name in given if (ours := names.find(name) if data.classes else name)}
+    if not found:
+        raise FastbirdError(
+            f"None of the names in {path} ({some(given)}) is a class. Shard with --taxonomy, so that names map."
+        )
+    if len(set(found.values())) < len(found):
+        raise FastbirdError(f"{path} has two names for one class. Keep one.")
+    return found
+
+
+def _embeddings(table: pl.DataFrame, path: Path) -> pl.DataFrame:
+    try:
+        vectors = table["embedding"].cast(pl.List(pl.Float32))
+        vectors = vectors.list.to_array(len(vectors[0]))
+        table = table.select(*KEY_COLUMNS, vectors)
+    except (pl.exceptions.PolarsError, IndexError, TypeError):
+        raise FastbirdError(f"{path} needs file, start, end and embedding, a list of numbers of one length.") from None
+    if not np.isfinite(vectors.to_numpy()).all():
+        raise FastbirdError(f"{path} has embeddings that are missing or not finite.")
+    return checked_times(table, str(path))

@@ -1,0 +1,200 @@
+"""`train`: start, resume or finish a run."""
+
+import logging
+import math
+import time
+from collections.abc import Generator
+from contextlib import ExitStack, closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from fastbird.errors import FastbirdError, some
+from fastbird.feed.loader import Feed
+from fastbird.files.folders import PathLike, atomic, write_bytes, write_parquet
+from fastbird.files.learnt import LEARNT, write_learnt
+from fastbird.files.tables import write_table
+from fastbird.models import run
+from fastbird.models.run import Run, RunManifest
+from fastbird.network.classifier import copy_into
+from fastbird.options import checks_options
+from fastbird.training.batch_picture import draw_batch
+from fastbird.training.build import build_feed, build_step
+from fastbird.training.checkpoint import CHECKPOINT, Best, Checkpoint, Saver, deferred_interrupts, load_checkpoint
+from fastbird.training.job import Job, Options
+from fastbird.training.journal import Journal, Tally
+from fastbird.training.step import Step
+from fastbird.training.validation import Validation
+from fastbird.training.world import World, joined_world
+
+log = logging.getLogger(__name__)
+
+_GPU_STEPS_BETWEEN_LOGS = 20
+_FEWEST_DEFAULT_STEPS = 2000
+
+
+@checks_options(Options)
+def train(data: PathLike | None = None, *, out: PathLike | None = None, **options: Any) -> Run | None:
+    """Train on a shard set, by a `recipe` with `overrides` such as `{"update.lr": 3e-4}`.
+
+    The options are those of `fastbird train --help`. From Python, an `encoder` replaces the backbone, and `waveform`,
+    `spectrogram` and `loss` add functions to the end of the recipe's lists.
+
+    The same call resumes an unfinished run, and returns a finished one untouched. Under `torchrun`, only
+    rank 0 returns the run; the others return None.
+    """
+    job = Job(data, Options(**options))
+    folder = job.identity.default_folder() if out is None else Path(out)
+    with (
+        joined_world(job.options.device) as world,
+        RunManifest.claim(folder) if world.is_leader else nullcontext() as finished,
+    ):
+        if finished := world.from_leader(finished):
+            job.identity.require_same(finished.identity, folder)
+            log.info("%s is finished already", folder)
+        else:
+            _complete(job, world, folder)
+    return Run(folder, job.options.encoder) if world.is_leader else None
+
+
+def _complete(job: Job, world: World, folder: Path) -> None:
+    checkpoint = None
+    micro_batch = job.options.micro_batch
+    if world.is_leader and (folder / CHECKPOINT).exists():
+        setup = RunManifest.read(folder, run.SETUP)
+        job.identity.require_same(setup.identity, folder)
+        checkpoint = load_checkpoint(folder)
+        micro_batch = micro_batch or setup.micro_batch
+    checkpoint, micro_batch = world.from_leader((checkpoint, micro_batch))
+
+    with closing(build_feed(job, world)) as feed:
+        was_fused = checkpoint is not None and checkpoint.get("network_pass") == "fused"
+        step = build_step(job, world, not checkpoint, micro_batch, was_fused)
+        if checkpoint:
+            step.update.load_state_dict(checkpoint["update"])
+        manifest = job.manifest(folder, step.micro_batch)
+        if world.is_leader:
+            manifest.write(folder, run.SETUP)
+            write_bytes(folder / run.RECIPE, job.recipe.to_toml().encode())
+            _announce(job, step, feed, folder, checkpoint)
+        validation = Validation(job, world, feed, step.update.ema, step.micro_batch)
+        figures = _fit(job, step, feed, validation, folder, checkpoint)
+        out_of_fold, its_labels = validation.out_of_fold()
+        if not world.is_leader:
+            return
+        draw_batch(job, feed, world, folder)
+
+    state = step.update.ema.state_dict()
+    weights = {name: tensor for name, tensor in state.items() if not name.startswith("auxiliary.")}
+    write_bytes(folder / run.WEIGHTS, safetensors.torch.save(step.update.network.unpadded(weights)))
+    write_learnt(folder / LEARNT, job.learnt)
+    write_parquet(folder / run.OUT_OF_FOLD, out_of_fold)
+    with atomic(folder / run.OUT_OF_FOLD_LABELS) as scratch:
+        write_table(its_labels, scratch)
+    manifest.model_copy(update={"metrics": figures}).write(folder)
+    (folder / run.SETUP).unlink()
+
+
+def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
+    log.info(f"Resuming {folder} after step {checkpoint['steps_done']}" if checkpoint else f"Starting {folder}")
+    log.info(
+        f"{(~job.sources.held_out).sum()} recordings train and {len(job.validation)} validate; {job.steps} steps of "
+        f"{job.recipe.batch_size} rows in micro-batches of {step.micro_batch}; {feed.loader} loader"
+    )
+    if job.leaked:
+        log.warning(
+            "Leaving %d recordings out of validation, because they reach this run through its other inputs", job.leaked
+        )
+    if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
+        log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))
+    if job.recipe.validation.keep != "last" and not len(job.validation):
+        log.warning("Nothing validates, so the last epoch is kept")
+    if job.options.recipe == "sumix" and job.steps < _FEWEST_DEFAULT_STEPS:
+        log.warning(
+            "The default recipe is made for about 10,000 steps, and this run has %d. "
+            "On a small set, --recipe quick does better.",
+            job.steps,
+        )
+
+
+def _fit(
+    job: Job, step: Step, feed: Feed, validation: Validation, folder: Path, checkpoint: Checkpoint | None
+) -> dict[str, Any]:
+    """Take the remaining steps, and leave the weights to keep in the EMA. Returns their epoch's figures."""
+    done, best = (checkpoint["steps_done"], checkpoint["best"]) if checkpoint else (0, None)
+    saver = Saver(folder)
+    journal = None
+    with ExitStack() as stack:
+        if step.world.is_leader:
+            saved = checkpoint["journal"] if checkpoint else None
+            journal = stack.enter_context(closing(Journal(folder, job.steps, job.recipe.batch_size, done, saved)))
+        interrupted = stack.enter_context(deferred_interrupts())
+        for recent in stack.enter_context(closing(_steps_between_logs(job, step, feed, done))):
+            done += recent.steps
+            if not (math.isfinite(recent.loss) and step.update.is_finite()):
+                raise FastbirdError(
+                    f"Training diverged by step {done}; {folder} keeps its last good checkpoint. "
+                    "Try a lower rate, as in --set update.lr=3e-4."
+                )
+            stopping = any(step.world.gathered(interrupted.is_set()))
+            epoch_ended = _ends_epoch(job, done)
+            scores = validation.metrics() if epoch_ended else {}
+            if journal:
+                journal.add(recent)
+                if epoch_ended:
+                    journal.end_epoch(min(job.plan.epochs_after(done), job.recipe.epochs), scores)
+                    best = _keep_best(best, journal.epochs[-1], job.recipe.validation.keep, step)
+                if stopping or done == job.steps or saver.is_due(epoch_ended):
+                    saver.save(_checkpoint(done, step, journal, best))
+            if stopping:
+                step.world.gathered(None)  # no rank leaves before the checkpoint is written
+                raise KeyboardInterrupt
+    if best := step.world.from_leader(best):
+        copy_into(step.update.ema.state_dict(), best["weights"])
+        return best["figures"]
+    return journal.epochs[-1] if journal else {}
+
+
+def _checkpoint(steps_done: int, step: Step, journal: Journal, best: Best | None) -> Checkpoint:
+    return Checkpoint(
+        steps_done=steps_done,
+        update=step.update.state_dict(),
+        journal=journal.state_dict(),
+        best=best,
+        network_pass=step.network_pass,
+    )
+
+
+def _keep_best(best: Best | None, figures: dict[str, Any], metric: str, step: Step) -> Best | None:
+    """The best epoch so far by `metric`, with its EMA weights. A tie goes to the later epoch."""
+    if figures.get(metric) is None or (best and best["figures"][metric] > figures[metric]):
+        return best
+    return Best(figures=figures, weights=step.update.network.unpadded(step.update.ema.state_dict()))
+
+
+def _ends_epoch(job: Job, steps_done: int) -> bool:
+    return job.plan.epochs_after(steps_done) > job.plan.epochs_after(steps_done - 1)
+
+
+def _steps_between_logs(job: Job, step: Step, feed: Feed, first: int) -> Generator[Tally, None, None]:
+    """Run from one log step to the next. Nothing is read back from the device in between."""
+    world = step.world
+    between_logs = _GPU_STEPS_BETWEEN_LOGS if world.device.type == "cuda" else 1
+    plan = (job.plan.crops(number, world.rank, world.size) for number in range(first, job.steps))
+    with closing(feed.batches(plan)) as batches:
+        losses = []
+        waited = 0.0
+        started = time.perf_counter()
+        for number in range(first, job.steps):
+            asked = time.perf_counter()
+            batch = next(batches)
+            waited += time.perf_counter() - asked
+            losses.append(step(batch, number))
+            if len(losses) == between_logs or _ends_epoch(job, number + 1):
+                loss = world.total(torch.stack(losses).sum()).item() / world.size
+                yield Tally(len(losses), loss, time.perf_counter() - started, waited)
+                losses = []
+                waited = 0.0
+                started = time.perf_counter()

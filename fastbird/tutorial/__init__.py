@@ -1,1 +1,0 @@
-"""The demo: generated calls, and the whole chain run on them."""

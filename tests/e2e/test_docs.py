@@ -1,0 +1,142 @@
+"""The docs' commands and examples, run as they stand, on generated audio and with a tiny network."""
+
+import io
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import fastbird
+from fastbird.cli import main
+from fastbird.cli.commands import commands
+from fastbird.network import heads
+from fastbird.recipe import networks
+from tests.helpers import ROOT, TINY, TINY_FLAGS, network_of, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Bash runs each page, and hands these programs to the test: a process for each command would take minutes.
+HANDED_OVER = ["fastbird", "torchrun", "pip", "apt", "python", *(f"tools/{tool.name}" for tool in ROOT.glob("tools/*"))]
+HANDING_OVER = """{name}() {{
+    printf '%s\\037' "$_FASTBIRD_COMPLETE" {name} "$@" >&2; echo >&2; read -r status; cat .stdout; return "$status"
+}}
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def files_that_the_docs_name(corpus, background, model, monkeypatch):
+    shutil.copytree(corpus / "train_audio", "train_audio")
+    shutil.copytree(corpus / "train_audio", "birdclef-2023/train_audio")
+    shutil.copytree(ROOT / "benchmarks" / "sample", "benchmarks/sample")
+    for name in ("soundscapes", "season", "annotated/site"):
+        shutil.copytree(corpus / "soundscapes", name)
+    for name in ("background", "labels.csv", "eBird_Taxonomy.csv"):
+        (shutil.copytree if name == "background" else shutil.copy)(corpus / name, name)
+    for name in ("raven-tables", "checked", "birdnet-results"):
+        Path(name).mkdir()
+    for (file,), calls in pl.read_csv("labels.csv").group_by("file"):
+        boxes = calls.select(**{"Begin Time (s)": "start", "End Time (s)": "end", "Annotation": "label"})
+        for name in ("raven-tables", "checked"):
+            boxes.write_csv(f"{name}/{Path(file).stem}.Table.1.selections.txt", separator="\t")
+    Path("birdnet-results/all.csv").write_text(
+        "Start (s),End (s),Scientific name,Common name,Confidence,File\n0,3,Avis riserus,The riser,0.9,riser/000.wav\n"
+    )
+    monkeypatch.setattr("fastbird.exporting.kaggle_bundle.download_wheels", Path.mkdir)
+    monkeypatch.setattr("fastbird.training.profile._LOADER_SECONDS", 0)
+    monkeypatch.setenv("COLUMNS", "200")
+
+
+def carry_out(program, *arguments):
+    """The exit status. Installing and the benchmarks take too long, so what they name is checked."""
+    if program == "torchrun":  # as one rank; training/test_world.py has two
+        program, *arguments = arguments[arguments.index("-m") + 1 :]
+    if program == "fastbird":
+        shrunk = [*TINY_FLAGS, "--arch=timm/test_resnet", "--epochs=1"] if arguments[0] in ("train", "profile") else []
+        return main([*arguments, *shrunk])
+    if program == "python":
+        usage = python("-m", arguments[1], "--help", TRITON_INTERPRET="0")
+        return any(word not in usage for word in arguments if word.startswith("--"))
+    if program == "pip":
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        return not set(re.findall(r"[\[,](\w+)", arguments[-1])) <= set(extras)
+    return program != "apt" and not os.access(ROOT / program, os.X_OK)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_every_command_of_a_page_runs(page, files_that_the_docs_name, shards, monkeypatch):
+    script = "".join(blocks(page, "sh"))
+    if "shard --src train_audio" not in script and "birdclef" not in script:  # it starts from an earlier page's set
+        shutil.copytree(shards, "shards/train_audio")
+    script = script.replace("1 2 3 4 5", "1 2")
+    prelude = "".join(HANDING_OVER.format(name=name) for name in HANDED_OVER)
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(["bash", "-ec", prelude + script], text=True, **pipes) as shell:
+        for request in shell.stderr:
+            completion, *words = request.split("\037")[:-1]
+            if completion:
+                printed, status = python("-m", "fastbird", _FASTBIRD_COMPLETE=completion), 0
+            else:
+                with redirect_stdout(io.StringIO()) as stdout:
+                    status = int(carry_out(*words))
+                printed = stdout.getvalue()
+            Path(".stdout").write_text(printed)
+            print(status, file=shell.stdin, flush=True)
+            assert status == 0, words
+    assert shell.returncode == 0
+
+
+def test_the_examples_of_set_work(run):
+    examples = {
+        name: [re.search(r"as in (.*)", each.help)[1] for each in command.params if each.name == "overrides"]
+        for name, command in commands.commands.items()
+    }
+    in_recipes_page = re.search(r"`--set ('postprocess.*?)`", (ROOT / "docs" / "recipes.md").read_text())[1]
+    for number, example in enumerate([*examples["export"], in_recipes_page]):
+        assert main(["export", str(run.path), "--out", f"model-{number}", "--set", *shlex.split(example)]) == 0
+        assert fastbird.Model(f"model-{number}").postprocess
+    for example in examples["train"] + examples["recipes"]:
+        assert main(["recipes", "sumix", "--set", example]) == 0
+
+
+def test_the_python_example_of_the_training_page(files_that_the_docs_name, monkeypatch, capsys):
+    usual = fastbird.train
+    tiny = lambda data, overrides, **options: usual(data, overrides=TINY | overrides, **options)  # noqa: E731
+    monkeypatch.setitem(vars(fastbird), "train", tiny)
+    exec(*blocks(ROOT / "docs" / "training.md", "python"), {"fastbird": fastbird})
+    assert "roc_auc" in capsys.readouterr().out
+
+
+def test_the_map_names_files_that_exist_and_its_head_works():
+    page = ROOT / "docs" / "code.md"
+    for name in re.findall(r"`([\w/]+\.py)`", page.read_text()):
+        assert (ROOT / "fastbird" / name).exists() or (ROOT / name).exists(), name
+    namespace = vars(networks) | vars(heads)
+    exec(*blocks(page, "python"), namespace)
+    network = network_of("test_resnet")
+    network.head = namespace["MaximumHead"](namespace["MaximumHeadSpec"](), network.backbone, 3)
+    assert network(heads.torch.randn(2, 32, 32)).logits.shape == (2, 3)
+
+
+def test_the_examples_of_parts_from_python(own_shards):
+    examples = blocks(ROOT / "docs" / "extending.md", "python")
+    namespace = {}
+    for example in examples:
+        exec(example, namespace)
+    assert len(examples) == 5 and namespace["loss"].isfinite()
+    with pytest.raises(fastbird.FastbirdError, match="encoder from Python"):
+        fastbird.export("runs/own-encoder", out="again")
+    weights = {fastbird.Run(path).weights_sha256 for path in Path("runs").iterdir()}
+    assert (
+        fastbird.train(overrides=namespace["small"], arch="timm/test_resnet").weights_sha256 not in weights
+        and len(weights) == 3
+    )
