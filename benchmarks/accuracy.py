@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from joblib.externals.loky import get_reusable_executor
 
 import fastbird
@@ -29,7 +30,8 @@ _SMALL_SQUEEZEFORMER = _COARSE | {
 
 def tested(data: Path, model: Any, audio: Path | None = None) -> dict[str, float]:
     scores = fastbird.predict(audio or data / "test_audio", model).scores
-    found = fastbird.evaluate(scores, data / "test_metadata.csv").metrics
+    primary_labels = pl.read_csv(data / "test_metadata.csv", columns=["filename", "primary_label"], infer_schema=False)
+    found = fastbird.evaluate(scores, primary_labels).metrics
     return {name: round(found[name], 3) for name in ("roc_auc", "cmap", "top1")}
 
 

@@ -43,3 +43,13 @@ def repeated(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each place `counts` times, and which repeat it is: [2, 0, 1] gives [0, 0, 2] and [0, 1, 0]."""
     places = np.repeat(np.arange(len(counts)), counts)
     return places, np.arange(len(places)) - (counts.cumsum() - counts)[places]
+
+
+def union(starts: np.ndarray, ends: np.ndarray, touching: float = 0) -> Intervals:
+    """The stretches that the intervals cover, joined where they are at most `touching` apart."""
+    order = np.argsort(starts, kind="stable")
+    starts = starts[order]
+    reach = np.maximum.accumulate(ends[order])
+    is_first = np.append(True, starts[1:] > reach[:-1] + touching)[: len(starts)]
+    is_last = np.roll(is_first, -1)
+    return Intervals(starts[is_first], reach[is_last], np.arange(is_first.sum()))

@@ -66,30 +66,41 @@ def row_f1(truth: np.ndarray, detected: np.ndarray) -> float:
     return float(np.where(sizes == 0, 1, 2 * (truth & detected).sum(axis=1) / np.maximum(sizes, 1)).mean())
 
 
-def by_class(truth: np.ndarray, scores: np.ndarray) -> ByClass:
-    columns = list(zip(truth.T, scores.T, strict=True))
+def by_class(truth: np.ndarray, scores: np.ndarray, known: np.ndarray | None = None) -> ByClass:
     ones = np.ones(_PADDING_ROWS, bool)
-    return {
-        "roc_auc": [roc_auc(*column) for column in columns],
-        "average_precision": [average_precision(*column) for column in columns],
-        "padded_average_precision": [
-            average_precision(np.append(labels, ones), np.append(values, ones)) for labels, values in columns
-        ],
-    }
+    found: ByClass = {"roc_auc": [], "average_precision": [], "padded_average_precision": []}
+    for number in range(truth.shape[1]):
+        rows = slice(None) if known is None else known[:, number]
+        labels = truth[rows, number]
+        values = scores[rows, number]
+        found["roc_auc"].append(roc_auc(labels, values))
+        found["average_precision"].append(average_precision(labels, values))
+        found["padded_average_precision"].append(average_precision(np.append(labels, ones), np.append(values, ones)))
+    return found
+
+
+def without_unknown(scores: np.ndarray, known: np.ndarray | None) -> np.ndarray:
+    """Scores in which an unknown cell can neither outrank another nor be a detection."""
+    return scores if known is None or known.all() else np.where(known, scores, np.float32(-1))
 
 
 def summary(
-    truth: np.ndarray, scores: np.ndarray, threshold: float = 0.5, classes: ByClass | None = None
+    truth: np.ndarray,
+    scores: np.ndarray,
+    known: np.ndarray | None = None,
+    threshold: float = 0.5,
+    classes: ByClass | None = None,
 ) -> dict[str, float | None]:
-    """Every metric. Means skip the classes for which a metric is undefined."""
-    classes = classes or by_class(truth, scores)
+    """Every metric, over the cells that are `known`. Means skip the classes for which a metric is undefined."""
+    classes = classes or by_class(truth, scores, known)
+    ranked = without_unknown(scores, known)
     return {
         "roc_auc": _mean(classes["roc_auc"]),
         "cmap": _mean(classes["average_precision"]),
         "padded_cmap": _mean(classes["padded_average_precision"]),
-        "lrap": lrap(truth, scores),
-        "top1": top1(truth, scores),
-        "row_f1": row_f1(truth, scores >= threshold),
+        "lrap": lrap(truth, ranked),
+        "top1": top1(truth, ranked),
+        "row_f1": row_f1(truth, ranked >= threshold),
     }
 
 

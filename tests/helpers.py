@@ -76,7 +76,7 @@ def plan_of(data, window, batch_size, seed=0):
 
 
 def plan_over(samples, window, batch_size, seed=0):
-    return CropPlan(Draws(whole(np.arange(len(samples)), samples, window), seed), samples, window, batch_size)
+    return CropPlan(Draws(whole(np.arange(len(samples)), samples, window), seed), window, batch_size)
 
 
 def network_of(arch="rexnet150", classes=3, *starting_weights, **overrides):
@@ -84,12 +84,16 @@ def network_of(arch="rexnet150", classes=3, *starting_weights, **overrides):
     return build_classifier(recipe, classes, *starting_weights)
 
 
+def tiny_but_for(options):
+    return {key: value for key, value in TINY.items() if key.removeprefix("network.") not in options}
+
+
 def train(shards, overrides=None, **options):
-    return fastbird.train(shards, overrides=TINY | (overrides or {}), **{"device": "cpu"} | options)
+    return fastbird.train(shards, overrides=tiny_but_for(options) | (overrides or {}), **{"device": "cpu"} | options)
 
 
 def job_of(shards, overrides=None, **options):
-    return Job(shards, Options(overrides=TINY | (overrides or {}), **options))
+    return Job(shards, Options(overrides=tiny_but_for(options) | (overrides or {}), **options))
 
 
 def results_in(folder):

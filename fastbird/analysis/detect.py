@@ -5,26 +5,26 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import soundfile
 from pydantic import PositiveInt
 
 from fastbird import limits
-from fastbird.analysis.clips import CLIP_RATE, audio_paths, pick_across_scores, review_clips
-from fastbird.analysis.detection_files import Format, sheets
+from fastbird.analysis.clips import ScoredAudio, pick_across_scores, review_clips, scored_audio
+from fastbird.analysis.detection_files import Format, Sheet, sheets
 from fastbird.analysis.thresholds import read_thresholds, thresholds_table
 from fastbird.errors import FastbirdError, did_you_mean, some
 from fastbird.files.finding import printable
 from fastbird.files.folders import PathLike
+from fastbird.files.ledger import read_ledger, rows_by_file, shortfalls, warn_of_shortfalls
 from fastbird.files.outputs import writing_folder
 from fastbird.files.scores import KEY_COLUMNS, classes_of, scores_of
 from fastbird.files.tables import from_frame, normal, read_text, write_table
-from fastbird.labels.metadata import LABEL_COLUMNS
-from fastbird.labels.taxonomy import Names, Taxonomy, merged, read_taxonomy
-from fastbird.labels.timed import TOUCHING_SECONDS
+from fastbird.labels.knowledge import TOUCHING_SECONDS
+from fastbird.labels.taxonomy import LABEL_COLUMNS, Names, Taxonomy, merged, read_taxonomy
 from fastbird.options import checks_options
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,8 @@ class Detections:
     events: pl.DataFrame  # file, start, end, label, score
     path: Path | None
     clips: int
+    partial: list[str]  # from the ledger, as is the next
+    skipped: list[str]
 
     def summary(self) -> dict[str, Any]:
         counts = {
@@ -42,7 +44,11 @@ class Detections:
             "species": self.events["label"].n_unique(),
             "files": self.events["file"].n_unique(),
         }
-        return {"path": str(self.path)} | counts | {"clips": self.clips or None}
+        return (
+            {"path": str(self.path)}
+            | counts
+            | {"clips": self.clips or None, "partial": self.partial, "skipped": self.skipped}
+        )
 
 
 @checks_options()
@@ -74,41 +80,69 @@ def detect(
     known = merged(classes_of(frame), read_taxonomy(Path(taxonomy)) if taxonomy else {})
     thresholds = _thresholds(threshold, _wanted(species, known), Names(known))
     seconds = dict(frame.group_by("file", maintain_order=True).agg(pl.col("end").max()).iter_rows())
-    paths = audio_paths(seconds, scores, audio)
-
-    keys = frame.select(KEY_COLUMNS).with_columns(pl.col("file").cast(pl.Enum(list(seconds))))
-    found = []
-    for_review = []
-    for label, level in thresholds.items():
-        windows = keys.with_columns(score=frame[label]).filter(
-            pl.col("score") >= pl.lit(level, pl.Float32), pl.col("score") > 0
-        )
-        windows = windows.sort("file", "start").with_columns(label=pl.lit(label, pl.Enum(list(thresholds))))
-        found.append((_events(windows) if merge else windows).select(*KEY_COLUMNS, "label", "score"))
-        for_review += [pick_across_scores(windows, clips_per_species)] if clips else []
-        if sum(part.height for part in found) > limits.DETECTIONS:
-            raise FastbirdError(f"There are over {limits.DETECTIONS:,} detections. Raise --threshold.")
+    ledger = read_ledger(scores)
+    warn_of_shortfalls(ledger)
+    sounds = scored_audio(seconds, ledger, audio)
+    events, chosen = _detections(frame, thresholds, merge, clips_per_species if clips else 0)
     del frame
-    as_text = pl.col("file", "label").cast(pl.String)
-    events = pl.concat(found).sort("file", "start", "label").with_columns(as_text)
-    chosen = pl.concat(for_review).with_columns(as_text) if clips else events.clear()
-    if lost := sorted({file for file in chosen["file"] if not (file in paths and paths[file].is_file())}):
-        raise FastbirdError(f"Clips need the audio, and {some(lost)} cannot be found. Give its folder with --audio.")
+    if lost := [
+        file for file in chosen["file"].unique().sort() if not (file in sounds and sounds[file].is_as_scored())
+    ]:
+        raise FastbirdError(
+            f"Clips need the audio that was scored, and {some(lost)} cannot be found or has changed since. "
+            "Give its folder with --audio, or predict again."
+        )
 
+    recordings = _recordings(seconds, ledger, scores)
     clip_count = 0
     with ExitStack() as stack:
         if out is not None:
-            place = stack.enter_context(writing_folder(Path(out)))
-            for sheet in sheets(format, _described(events, known, paths), seconds, combined):
+            place = stack.enter_context(writing_folder(Path(out), recordings))
+            tables = sheets(format, _described(events, known, sounds), seconds, combined)
+            for sheet in chain(tables, _not_analysed(ledger, scores)):
                 with place(sheet.name) as scratch:
                     write_table(sheet.rows, scratch, sheet.header, sheet.separator)
         if clips is not None:
-            place = stack.enter_context(writing_folder(Path(clips)))
-            for name, samples in review_clips(chosen, paths):
-                with place(name) as scratch, scratch.open("wb") as file:
-                    soundfile.write(file, samples, CLIP_RATE, "PCM_24", format="WAV")
+            place = stack.enter_context(writing_folder(Path(clips), recordings))
+            for name, content in review_clips(chosen, sounds):
+                with place(name) as scratch:
+                    scratch.write_bytes(content)
                 clip_count += 1
-    return Detections(events, None if out is None else Path(out), clip_count)
+    return Detections(events, None if out is None else Path(out), clip_count, **shortfalls(ledger))
+
+
+def _detections(
+    frame: pl.DataFrame, thresholds: Mapping[str, float], merge: bool, clips_per_species: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The events, and the windows to review."""
+    files = pl.Enum(frame["file"].unique(maintain_order=True))
+    keys = frame.select(KEY_COLUMNS).cast({"file": files})
+    found = []
+    for_review = []
+    for label, level in thresholds.items():
+        is_detected = (pl.col("score") >= pl.lit(level, pl.Float32)) & (pl.col("score") > 0)
+        windows = keys.with_columns(score=frame[label]).filter(is_detected).sort("file", "start")
+        windows = windows.with_columns(label=pl.lit(label, pl.Enum(list(thresholds))))
+        found.append((_events(windows) if merge else windows).select(*KEY_COLUMNS, "label", "score"))
+        for_review.append(pick_across_scores(windows, clips_per_species) if clips_per_species else windows.clear())
+        if sum(part.height for part in found) > limits.DETECTIONS:
+            raise FastbirdError(f"There are over {limits.DETECTIONS:,} detections. Raise --threshold.")
+    as_text = pl.col("file", "label").cast(pl.String)
+    events = pl.concat(found).sort("file", "start", "label")
+    return events.with_columns(as_text), pl.concat(for_review).with_columns(as_text)
+
+
+def _recordings(files: Iterable[str], ledger: pl.DataFrame, scores: PathLike | pl.DataFrame) -> set[str]:
+    """What the result is about. Sites share file names, so each goes by its path, or else by its scores table too."""
+    paths = {file: row["path"] for file, row in rows_by_file(ledger).items()}
+    table = "" if isinstance(scores, pl.DataFrame) else printable(Path(scores).resolve())
+    return {paths.get(normal(file)) or f"{table}/{file}" for file in files}
+
+
+def _not_analysed(ledger: pl.DataFrame, scores: PathLike | pl.DataFrame) -> list[Sheet]:
+    """The partial and the skipped files go with the detections, so that they are not read as silent."""
+    rows = ledger.filter(pl.col("status").is_in(["partial", "skipped"])).select("file", "status", "seconds", "problem")
+    return [Sheet(f"{Path(scores).stem}.not-analysed.csv", rows)] if rows.height else []  # type: ignore[arg-type]
 
 
 def _wanted(species: PathLike | Iterable[str] | None, known: Taxonomy) -> list[str]:
@@ -155,12 +189,12 @@ def _events(windows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _described(events: pl.DataFrame, known: Taxonomy, paths: Mapping[str, Path]) -> pl.DataFrame:
+def _described(events: pl.DataFrame, known: Taxonomy, sounds: Mapping[str, ScoredAudio]) -> pl.DataFrame:
     """The events with their species' names and their files' paths. For an unknown one, label or file stands in."""
     names = {
         field: pl.col("label").replace({label: getattr(taxon, field) or label for label, taxon in known.items()})
         for field in ("scientific", "common")
     }
     return events.with_columns(
-        **names, path=pl.col("file").replace({file: printable(path) for file, path in paths.items()})
+        **names, path=pl.col("file").replace({file: printable(sound.path) for file, sound in sounds.items()})
     )

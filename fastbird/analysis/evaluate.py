@@ -1,6 +1,9 @@
 """`evaluate`: compare a scores table, or BirdNET's results, with labels."""
 
+import logging
 import os
+import re
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,21 +13,28 @@ import polars as pl
 from pydantic import Field
 
 from fastbird import metrics
-from fastbird.analysis.clips import audio_paths
+from fastbird.analysis.clips import ScoredAudio, scored_audio
+from fastbird.analysis.leaks import trained_on
 from fastbird.analysis.thresholds import find_thresholds
-from fastbird.analysis.truth import by_file, by_window
+from fastbird.analysis.truth import Aligned, by_file, by_window
 from fastbird.audio.reader import expected_seconds
-from fastbird.errors import FastbirdError
+from fastbird.errors import FastbirdError, some
+from fastbird.files.finding import list_audio
 from fastbird.files.folders import PathLike
+from fastbird.files.ledger import ledger_path, read_ledger, shortfalls, warn_of_shortfalls
 from fastbird.files.outputs import writing
-from fastbird.files.scores import classes_of, ledger_path, scores_of
-from fastbird.files.tables import Table, from_frame, write_table
+from fastbird.files.scores import classes_of, scores_of
+from fastbird.files.tables import write_table
 from fastbird.labels import birdnet
-from fastbird.labels.matching import match_files
-from fastbird.labels.metadata import NO_BIRD, read_metadata
-from fastbird.labels.taxonomy import Names, Taxon, merged, read_taxonomy, taxa_of
-from fastbird.labels.timed import Gaps, TimedLabels, is_timed, read_label_table, read_timed, timed_labels
+from fastbird.labels.knowledge import Gaps
+from fastbird.labels.matching import match_files, renamed
+from fastbird.labels.metadata import RecordingLabels
+from fastbird.labels.reading import announce, read_labels
+from fastbird.labels.taxonomy import Names, Taxon, merged, read_taxonomy
+from fastbird.labels.timed import TimedLabels
 from fastbird.options import checks_options
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,10 +44,14 @@ class Evaluation:
     metrics: dict[str, float | None]
     by_class: pl.DataFrame  # label, positives, roc_auc, average_precision, padded_average_precision
     thresholds: pl.DataFrame  # label, threshold, precision, recall, detections, positives
+    trained_on: list[str]  # labelled files that the model trained on, which are left out unless they were to be kept
+    partial: list[str]  # from the ledger, as is the next
+    skipped: list[str]
 
     def summary(self) -> dict[str, Any]:
         present = int((self.by_class["positives"] > 0).sum())
-        return {"level": self.level, "rows": self.rows, "classes_present": present} | self.metrics
+        files = {"trained_on": self.trained_on, "partial": self.partial, "skipped": self.skipped}
+        return {"level": self.level, "rows": self.rows, "classes_present": present} | self.metrics | files
 
 
 @checks_options()
@@ -53,57 +67,53 @@ def evaluate(
     precision: Annotated[float, Field(gt=0, le=1)] = 0.9,
     report: PathLike | None = None,
     audio: PathLike | None = None,
+    keep_trained: bool = False,
 ) -> Evaluation:
     """Metrics by window from timed labels, or by file from a metadata table.
 
-    `threshold` is for row F1. `gaps` says what a window with no label is; by default it is unchecked in
-    BirdCLEF's soundscape tables, which list windows, and absent in tables that list calls. `thresholds` names a
-    CSV to write, of each class's threshold for `precision`, and `report` an HTML page. `audio` is the scored
-    folder, where the ledger does not say.
+    `threshold` is for row F1. `gaps` says what a window with no label is; by default it is absent in tables that
+    list calls, and unchecked in those that list windows or judge detections. `thresholds` names a CSV to write, of
+    each class's threshold for `precision`, and `report` an HTML page. `audio` is the scored folder, where the ledger
+    does not say. Audio that the model trained on is left out, unless `keep_trained`.
     """
     _require_apart([scores, truth, taxonomy], [report, thresholds])
-    table = None
-    if isinstance(truth, pl.DataFrame) or not Path(truth).is_dir():
-        table = from_frame(truth) if isinstance(truth, pl.DataFrame) else read_label_table(Path(truth))
-    source = table.source if table else str(truth)
     known = read_taxonomy(Path(taxonomy)) if taxonomy else {}
-
-    def labels(names: Names) -> TimedLabels | pl.DataFrame:
-        if table is None:
-            return read_timed(Path(truth), names, label_column)  # type: ignore[arg-type]
-        return timed_labels(table, names, label_column) if is_timed(table) else _primary_labels(table, names)
-
+    truth = truth if isinstance(truth, pl.DataFrame) else Path(truth)
     if isinstance(scores, pl.DataFrame) or not birdnet.is_results(Path(scores)):
         frame = scores_of(scores)
-        given = labels(Names(merged(classes_of(frame), known)))
+        labels = read_labels(truth, Names(merged(classes_of(frame), known)), label_column)
     else:
-        given = labels(Names(known))
-        frame = _from_birdnet(
-            Path(scores), given, (taxa_of(table) if table and not is_timed(table) else {}) | known, audio
-        )
-    classes = classes_of(frame)
-    timed = isinstance(given, TimedLabels)
+        labels = read_labels(truth, Names(known), label_column)
+        frame = _from_birdnet(Path(scores), labels, known, audio)
+    announce(labels, gaps)
+    ledger = read_ledger(scores)
+    warn_of_shortfalls(ledger)
+    sounds = scored_audio(frame["file"].unique(maintain_order=True), ledger, audio)
+
     with ExitStack() as stack:
         page, listing = (path and stack.enter_context(writing(Path(path))) for path in (report, thresholds))
-        aligned = by_window(frame, given, gaps) if isinstance(given, TimedLabels) else by_file(frame, given, source)
-        by_class = metrics.by_class(aligned.truth, aligned.scores)
+        aligned = _aligned(frame, labels, gaps, sounds)
+        aligned, leaked = _without_training_audio(aligned, frame, scores, sounds, keep_trained)
+        classes = classes_of(frame)
+        by_class = metrics.by_class(aligned.truth, aligned.scores, aligned.known)
         result = Evaluation(
-            level="window" if timed else "file",
+            level="window" if isinstance(labels, TimedLabels) else "file",
             rows=len(aligned.truth),
-            metrics=metrics.summary(aligned.truth, aligned.scores, threshold, by_class),
+            metrics=metrics.summary(aligned.truth, aligned.scores, aligned.known, threshold, by_class),
             by_class=pl.DataFrame(
                 {"label": classes, "positives": aligned.truth.sum(axis=0)} | by_class,
                 schema_overrides=dict.fromkeys(by_class, pl.Float64),
             ),
             thresholds=find_thresholds(aligned, classes, precision),
+            trained_on=leaked,
+            **shortfalls(ledger),
         )
         if isinstance(listing, Path):
             write_table(result.thresholds, listing)
         if isinstance(page, Path):
             from fastbird.analysis.report import render
 
-            paths = audio_paths(frame["file"].unique(), scores, audio)
-            page.write_text(render(result, aligned, frame, paths, known, precision), "utf-8")
+            page.write_text(render(result, aligned, frame, sounds, known, precision), "utf-8")
     return result
 
 
@@ -117,26 +127,65 @@ def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[P
         taken.add(Path(output).resolve())
 
 
-def _primary_labels(table: Table, names: Names) -> pl.DataFrame:
-    rows = read_metadata(table)
-    labels = names.resolved(rows["primary"])
-    return rows.select("file", label=pl.when(labels.str.to_lowercase() != NO_BIRD).then(labels))
+def _aligned(
+    frame: pl.DataFrame, labels: TimedLabels | RecordingLabels, gaps: Gaps | None, sounds: Mapping[str, ScoredAudio]
+) -> Aligned:
+    names = frame["file"].unique(maintain_order=True).to_list()
+    files = {name: sounds[name].path for name in names} if len(sounds) == len(names) else names
+    return by_window(frame, labels, gaps, files) if isinstance(labels, TimedLabels) else by_file(frame, labels, files)
+
+
+def _without_training_audio(
+    aligned: Aligned, frame: pl.DataFrame, scores: object, sounds: Mapping[str, ScoredAudio], keep: bool
+) -> tuple[Aligned, list[str]]:
+    """The rows that test the model, and the files that do not."""
+    if not isinstance(scores, str | os.PathLike):
+        return aligned, []
+    lengths = frame.group_by("file").agg(pl.col("end").max()).join(aligned.places, "file", "semi")
+    seconds = dict(lengths.iter_rows())
+    if not (leaked := sorted(trained_on(Path(scores), seconds, sounds))):
+        return aligned, []
+    minutes = sum(seconds[file] for file in leaked) / 60
+    amount = f"{len(leaked)} of the {len(seconds)} labelled files ({minutes:.1f} minutes)"
+    if keep:
+        log.warning(f"The model trained on {amount}, so these figures are too hopeful")
+        return aligned, leaked
+    if len(leaked) == len(seconds):
+        raise FastbirdError(f"The model trained on {amount}. Label other audio, or add --keep-trained.")
+    log.warning(f"Leaving out {amount}, which the model trained on: {some(leaked)}. --keep-trained keeps them")
+    return aligned.where(~aligned.places["file"].is_in(leaked).to_numpy()), leaked
 
 
 def _from_birdnet(
-    path: Path, truth: TimedLabels | pl.DataFrame, known: dict[str, Taxon], audio: PathLike | None
+    path: Path, labels: TimedLabels | RecordingLabels, known: dict[str, Taxon], audio: PathLike | None
 ) -> pl.DataFrame:
-    """Its classes are the labels' own, so that a species which it never reports counts against it."""
-    spans = truth.spans if isinstance(truth, TimedLabels) else truth.with_columns(end=0.0)
+    """Its classes and files are the labels' own, so that a species or a recording which it never reports is a miss."""
+    if isinstance(labels, TimedLabels):
+        spans = labels.spans.select("file", "end", "label")
+        labelled = labels.files
+    else:
+        spans = labels.rows.select("file", end=0.0, label=pl.concat_list("present", "absent")).explode("label")
+        labelled = labels.rows["file"].unique(maintain_order=True).to_list()
+        known = labels.taxa | known
     classes = spans["label"].drop_nulls().unique().sort().to_list()
     results = birdnet.read_results(path, Names(merged(classes, known)))
     if results.spans.height and not results.spans["label"].is_in(classes).any():
         raise FastbirdError(f"No species in {path} is among the labels. Give --taxonomy, so that names map.")
+
     # Results do not say how long a file is. Without the audio, it ends with its last label or detection.
-    seconds = dict.fromkeys(results.files, 0.0)
-    labelled = match_files(spans["file"], results.files, "the labels")
-    for written, end in spans.group_by("file").agg(pl.col("end").max()).iter_rows():
-        if file := labelled[written]:
-            seconds[file] = max(seconds[file], end)
-    seconds |= {file: expected_seconds(found) for file, found in audio_paths(results.files, None, audio).items()}
-    return birdnet.as_scores(results.spans, seconds, classes)
+    paths = list_audio([audio]).audio if audio else {}
+    files = paths or labelled
+    seconds = dict.fromkeys(filter(None, match_files(labelled, files, labels.source).values()), 0.0)
+    if not paths:
+        seconds |= dict(spans.group_by("file").agg(pl.col("end").max()).iter_rows())
+    found = match_files(results.files, files, str(path))
+    reported = dict.fromkeys(filter(None, found.values()))
+    if results.spans.height and not reported:
+        raise FastbirdError(f"{path} names none of the {'audio' if paths else 'labelled'} files; it has {some(found)}.")
+    if re.search(r"\.BirdNET\.", path.name, re.IGNORECASE) and len(found) == 1:  # the result for one recording
+        seconds = {file: seconds[file] for file in reported if file in seconds}
+    elif silent := [file for file in seconds if file not in reported]:
+        log.warning("%d labelled recordings have no detections, and count as missed: %s", len(silent), some(silent))
+    if paths:
+        seconds = {file: expected_seconds(paths[file]) for file in seconds | reported}
+    return birdnet.as_scores(renamed(results.spans, found, files), seconds, classes)

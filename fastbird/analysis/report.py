@@ -14,7 +14,7 @@ import scipy.signal
 import soundfile
 
 from fastbird import metrics
-from fastbird.analysis.clips import CLIP_RATE, clips
+from fastbird.analysis.clips import CLIP_RATE, ScoredAudio, clips
 from fastbird.analysis.truth import Aligned
 from fastbird.files.pictures import line_chart, spectrogram_image
 from fastbird.labels.taxonomy import Taxonomy
@@ -39,7 +39,7 @@ def render(
     result: "Evaluation",
     aligned: Aligned,
     scores: pl.DataFrame,
-    paths: Mapping[str, Path],
+    audio: Mapping[str, ScoredAudio],
     taxonomy: Taxonomy,
     precision: float,
 ) -> str:
@@ -51,7 +51,7 @@ def render(
         "Missed: labelled, with the lowest scores": _errors(aligned, scores, classes, names, missed=True),
         "False alarms: not labelled, with the highest scores": _errors(aligned, scores, classes, names, missed=False),
     }
-    _add_media([error for found in errors.values() for error in found], paths)
+    _add_media([error for found in errors.values() for error in found], audio)
     template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
     return (
         jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -63,11 +63,7 @@ def render(
             .with_columns(label=pl.Series(names))
             .to_dicts(),
             precision=precision,
-            curves=[
-                _curve(name, *column)
-                for name, *column in zip(names, aligned.truth.T, aligned.scores.T, strict=True)
-                if column[0].any()
-            ],
+            curves=[_curve(name, *aligned.of_class(at)) for at, name in enumerate(names) if aligned.truth[:, at].any()],
             confusions=_confusions(aligned, names),
             errors=errors,
             top_khz=_TOP_HZ // 1000,
@@ -87,7 +83,7 @@ def _curve(name: str, truth: np.ndarray, scores: np.ndarray) -> str:
 
 def _confusions(aligned: Aligned, names: list[str]) -> list[tuple[str, str, int]]:
     """Rows whose best class is none of their labels, by label and best class."""
-    best = metrics.best_classes(aligned.scores)
+    best = metrics.best_classes(metrics.without_unknown(aligned.scores, aligned.known))
     rows, labels = aligned.truth.nonzero()
     wrong = ~aligned.truth[rows, best[rows]] & (aligned.scores[rows, best[rows]] > 0)
     pairs, counts = np.unique([labels[wrong], best[rows[wrong]]], axis=1, return_counts=True)
@@ -121,7 +117,7 @@ def _errors(
 
 def _worst_of_class(aligned: Aligned, number: int, missed: bool) -> list[_Candidate]:
     scores = aligned.scores[:, number]
-    is_of_this_kind = aligned.truth[:, number] == missed
+    is_of_this_kind = (aligned.truth[:, number] == missed) & aligned.known[:, number]
     wrongness = np.where(is_of_this_kind, 1 - scores if missed else scores, 0)
     count = min(_ERRORS_OF_A_KIND, len(wrongness))
     worst_rows = np.argpartition(-wrongness, count - 1)[:count]
@@ -137,12 +133,12 @@ def _best_window(scores: pl.DataFrame, file: str, label: str) -> dict[str, Any]:
     return windows.sort("score").row(-1, named=True)
 
 
-def _add_media(errors: list[dict[str, Any]], paths: Mapping[str, Path]) -> None:
+def _add_media(errors: list[dict[str, Any]], audio: Mapping[str, ScoredAudio]) -> None:
     by_file = defaultdict(list)
     for error in errors:
         by_file[error["file"]].append(error)
-    for file in by_file.keys() & paths.keys():
-        for at, samples in clips(paths[file], [(error["start"], error["end"]) for error in by_file[file]]):
+    for file in (file for file in by_file if file in audio and audio[file].is_as_scored()):
+        for at, samples in clips(audio[file], [(error["start"], error["end"]) for error in by_file[file]]):
             samples = np.pad(samples, (0, max(0, 2048 - len(samples)))) / max(np.abs(samples).max(initial=0), 1e-9)
             frequencies, _, power = scipy.signal.spectrogram(samples, CLIP_RATE, "hann", 1024, 512)
             picture = io.BytesIO()

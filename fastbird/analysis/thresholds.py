@@ -11,8 +11,7 @@ from fastbird import metrics
 from fastbird.analysis.truth import Aligned
 from fastbird.errors import FastbirdError, some
 from fastbird.files.tables import Table, read_table
-from fastbird.labels.metadata import LABEL_COLUMNS
-from fastbird.labels.taxonomy import Names
+from fastbird.labels.taxonomy import LABEL_COLUMNS, Names
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +28,12 @@ _COLUMNS = {
 def find_thresholds(aligned: Aligned, classes: Sequence[str], precision: float) -> pl.DataFrame:
     """The lowest threshold at which each class reaches `precision`; null where none does."""
     rows: list[tuple] = []
-    for name, truth, scores in zip(classes, aligned.truth.T, aligned.scores.T, strict=True):
+    for number, name in enumerate(classes):
+        truth, scores = aligned.of_class(number)
         levels, hits, detections = metrics.precision_curve(truth, scores)
         reached = np.flatnonzero((hits >= precision * detections - 1e-9) & (levels > 0))
-        if not len(reached):
+        has_only_positives = truth.all() and not aligned.known[:, number].all()  # so any threshold looks perfect
+        if not len(reached) or has_only_positives:
             rows.append((name, None, None, None, 0, len(levels)))
             continue
         at = reached[0]

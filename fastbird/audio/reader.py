@@ -13,7 +13,7 @@ import numpy as np
 import soxr
 
 from fastbird import limits
-from fastbird.audio.truncation import ends_early, has_stale_header, is_open_ended
+from fastbird.audio.truncation import ends_early, runs_to_its_end
 from fastbird.errors import UnreadableAudioError
 from fastbird.files.finding import VENDOR_SUFFIXES
 
@@ -24,6 +24,7 @@ _BLOCK_SAMPLES = 1 << 18
 _CANCELLED_SHARE = 0.5  # of the power that unrelated channels keep when averaged
 _TIMESTAMP_JITTER_SAMPLES = 1000  # Vorbis times wander by a quarter of a block
 _LONGEST_GAP_SECONDS = 120
+_SHORTEST_SECONDS = 0.005  # recorders leave stubs
 
 
 @dataclass
@@ -61,13 +62,20 @@ class AudioFile:
     """Iterate to stream a file. Afterwards `damage` says where it was first damaged, if it was."""
 
     def __init__(
-        self, path: Path, sample_rate: int, channel: int | None = None, most_hours: float = limits.HOURS_TO_PREDICT
+        self,
+        path: Path,
+        sample_rate: int,
+        channel: int | None = None,
+        most_hours: float = limits.HOURS_TO_PREDICT,
+        lowest_rate: int = 0,
     ) -> None:
         self.path = path
         self.sample_rate = sample_rate
         self.channel = channel
         self._most_hours = most_hours
+        self._lowest_rate = lowest_rate
         self.samples_read = 0
+        self.source_rate: int | None = None
         self.damage: str | None = None
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -88,6 +96,8 @@ class AudioFile:
             raise UnreadableAudioError(f"not readable as audio ({error.strerror})") from error
         if not self.samples_read:
             raise UnreadableAudioError("holds no audio")
+        if self.samples_read < _SHORTEST_SECONDS * self.sample_rate:
+            raise UnreadableAudioError("holds no audio but a few samples")
 
     def read(self) -> np.ndarray:
         return np.concatenate(list(self))
@@ -101,6 +111,12 @@ class AudioFile:
         for (rate, _, channels), frames in groupby(self._frames(file), _frame_shape):
             if rate not in limits.SOURCE_RATES:
                 raise UnreadableAudioError(f"claims a sample rate of {rate} Hz")
+            if rate < self._lowest_rate:
+                raise UnreadableAudioError(
+                    f"its sample rate of {rate} Hz is too low for this model, which needs {self._lowest_rate} Hz; "
+                    f"for such audio, train one with --set frontend.f_max={rate // 2}"
+                )
+            self.source_rate = min(rate, self.source_rate or rate)
             if channels > limits.CHANNELS:
                 raise UnreadableAudioError(f"has {channels} channels, more than {limits.CHANNELS}; split it")
             blocks = (self._mono(block) for block in _blocks(frames))
@@ -114,6 +130,8 @@ class AudioFile:
     def _frames(self, file: BinaryIO) -> Iterator[av.AudioFrame]:
         if not os.fstat(file.fileno()).st_size:
             return
+        if os.pread(file.fileno(), 4, 0) == b"RIFX":  # FFmpeg would take its bytes in the wrong order
+            raise UnreadableAudioError("a big-endian WAV; convert it, as in `sox in.wav -L out.wav`")
         with _opened(file) as container:
             if not container.streams.audio or container.streams.audio[0].codec_context is None:
                 return
@@ -144,8 +162,6 @@ class AudioFile:
             self._note_damage(clock.seconds)
         if ends_early(file, container.format.name, _declared_seconds(container) - clock.seconds):
             self._note_damage(clock.seconds)
-        elif has_stale_header(file, clock.good_bytes) and not self.damage:
-            self.damage = f"its header ends at {clock.seconds:.1f} s, but the file goes on; repair the header"
 
     def _decode(self, packet: av.Packet, clock: _Clock, file: BinaryIO) -> Iterator[av.AudioFrame]:
         """A packet's frames. A damaged one has none, and is noted."""
@@ -157,7 +173,7 @@ class AudioFile:
                 self._note_damage(clock.seconds)
                 clock.lost_bytes += packet.size
             return
-        if packet.is_corrupt and not is_open_ended(file):
+        if packet.is_corrupt and not runs_to_its_end(file):
             self._note_damage(clock.seconds)
         yield from frames
         clock.good_bytes += packet.size
@@ -192,7 +208,8 @@ def expected_seconds(path: Path) -> float:
 
 
 def _opened(file: BinaryIO) -> av.container.InputContainer:
-    return av.open(file, "r", container_options={"format_whitelist": _CONTAINERS})
+    options = {"format_whitelist": _CONTAINERS} | ({"ignore_length": "1"} if runs_to_its_end(file) else {})
+    return av.open(file, "r", container_options=options)
 
 
 def _declared_seconds(container: av.container.InputContainer) -> float:

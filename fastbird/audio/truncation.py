@@ -1,22 +1,53 @@
 """Telling that a file was cut short, which decoders pass over when the cut falls between packets."""
 
 import os
-from typing import BinaryIO
+import re
+from typing import BinaryIO, NamedTuple
 
 _SLACK_SECONDS = 0.2  # encoders' delay and padding
-_SLACK_BYTES = 1 << 15  # padding to a card's cluster
-_TAGS = (b"ID3", b"id3 ", b"APETAGEX", b"LIST", b"guan", b"iXML")
+_SLACK_BYTES = 16
+_LONGEST_HEADER = 1 << 24
+_TAGS = (b"ID3", b"id3 ", b"APETAGEX", b"TAG", b"LIST", b"guan", b"iXML")
 _NEAR = 1 << 16
 _LONGEST_OGG_PAGE = 65_307
 _OGG_HEADER_BYTES = 27
 _OGG_LAST_PAGE = 4
 
 
-def is_open_ended(file: BinaryIO) -> bool:
-    """A WAV whose header gives no size ends with the file, so a short last packet is no damage."""
-    head = os.pread(file.fileno(), _NEAR, 0)
-    size = int.from_bytes(head.partition(b"data")[2][:4], "little")
-    return head.startswith(b"RIFF") and b"data" in head and (not size or _is_placeholder(size))
+class _Samples(NamedTuple):
+    """Where a WAV's header says that its samples lie."""
+
+    offset: int
+    size: int
+
+
+def _wav_samples(descriptor: int) -> _Samples | None:
+    if os.pread(descriptor, 4, 0) != b"RIFF":
+        return None
+    offset = 12
+    while offset < _LONGEST_HEADER and len(chunk := os.pread(descriptor, 8, offset)) == 8:
+        size = int.from_bytes(chunk[4:], "little")
+        if chunk[:4] == b"data":
+            return _Samples(offset + 8, size)
+        offset += 8 + size + size % 2
+    return None
+
+
+def runs_to_its_end(file: BinaryIO) -> bool:
+    """Whether a WAV's samples end with the file, whatever its header says.
+
+    Streaming writers leave no size. A recorder that loses power leaves a stale one. Some writers count the header in.
+    """
+    descriptor = file.fileno()
+    if not (samples := _wav_samples(descriptor)):
+        return False
+    if not samples.size or _is_placeholder(samples.size):
+        return True
+    end = samples.offset + samples.size
+    beyond = os.fstat(descriptor).st_size - end
+    if beyond < 0:
+        return -beyond in (samples.offset, samples.offset - 8)
+    return beyond > _SLACK_BYTES and _holds_samples(descriptor, end, beyond)
 
 
 def _is_placeholder(size: int) -> bool:
@@ -24,16 +55,14 @@ def _is_placeholder(size: int) -> bool:
     return min(abs(size - 2**31), 2**32 - size) <= _NEAR
 
 
-def has_stale_header(file: BinaryIO, decoded_bytes: int) -> bool:
-    """A recorder that loses power leaves a WAV's size as last updated, and the audio after that is not read."""
-    descriptor = file.fileno()
-    size = os.fstat(descriptor).st_size
-    head = os.pread(descriptor, 8, 0)
-    end = 8 + int.from_bytes(head[4:], "little")
-    if not head.startswith(b"RIFF") or decoded_bytes > end or size - end < _SLACK_BYTES:
+def _holds_samples(descriptor: int, offset: int, size: int) -> bool:
+    """Whether the rest of a file is anything but further chunks, a tag, or padding to a card's cluster."""
+    head = os.pread(descriptor, _NEAR, offset).lstrip(b"\0")
+    is_chunk = re.match(rb"[A-Za-z_][\w ]{3}", head) and int.from_bytes(head[4:8], "little") <= size
+    if is_chunk or head.startswith(_TAGS):
         return False
-    rest = os.pread(descriptor, _SLACK_BYTES, end).lstrip(b"\0")
-    return bool(rest) and not rest.startswith(_TAGS)
+    blocks = (os.pread(descriptor, _NEAR, start) for start in range(offset, offset + size, _NEAR))
+    return any(block.strip(b"\0\xff") for block in blocks)
 
 
 def ends_early(file: BinaryIO, container: str, missing_seconds: float) -> bool:
@@ -43,6 +72,9 @@ def ends_early(file: BinaryIO, container: str, missing_seconds: float) -> bool:
     head = os.pread(descriptor, 10, 0)
     if head.startswith((b"RIFF", b"FORM")):
         declared = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
+        samples = _wav_samples(descriptor)
+        if samples:
+            return size < samples.offset + samples.size and not runs_to_its_end(file)
         return size < declared and not _is_placeholder(declared)
     if container == "ogg":
         return not _ends_with_last_ogg_page(descriptor, size)

@@ -127,13 +127,13 @@ def with_labels_of(batch: Batch, rows: Tensor, own: Tensor | float, theirs: Tens
     """In the chosen `rows`, targets become the share `own` of themselves plus `theirs`, capped at 1.
 
     A class's weight is the target-weighted mean over the sources that have it. Where neither has it, it is
-    the plain mean, or 0 if one of them left the class unchecked.
+    the plain mean. So an unchecked source lowers it and does not zero it, for a row may have 16 sources.
     """
     ours = own * batch.targets
     our_weights = batch.weights  # [B, C]
     total = ours + theirs
     present = (ours * our_weights + theirs * their_weights) / total
-    absent = torch.where((our_weights > 0) & (their_weights > 0), (our_weights + their_weights) / 2, 0)
+    absent = (our_weights + their_weights) / 2
     return batch._replace(
         targets=torch.where(rows[:, None], total.clamp(max=1), batch.targets),
         weights=torch.where(rows[:, None], torch.where(total > 0, present, absent), our_weights),

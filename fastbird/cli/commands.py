@@ -70,7 +70,7 @@ _command(
     option("--src", type=FOLDER, required=True, help="The recordings."),
     option("--out", type=FOLDER, help="By default, shards/<name of --src>."),
     option("--metadata", type=FILE, help="Labels. By default BirdCLEF's table beside --src, else folder names."),
-    option("--labels", type=FILE_OR_FOLDER, help="Timed labels: Raven, Audacity or BirdCLEF's soundscape tables."),
+    option("--labels", type=FILE_OR_FOLDER, help="Timed labels: a table, or a folder of them."),
     *_TIMED_LABELS,
     option("--unlabelled", is_flag=True, help="The recordings have no labels: noise, or soundscapes."),
     option("--taxonomy", type=FILE, help="Names, families and orders. By default, eBird's table beside --src."),
@@ -104,7 +104,7 @@ _command(
     option("--data", type=FOLDER, help="A shard set, for the checks. By default, the first run's."),
     option("--weights", type=WEIGHTS, help="Of the runs; fit uses out-of-fold scores. By default they are equal."),
     option("--blend", type=BLEND, help="For submissions."),
-    _set("""'postprocess=[{kind="threshold",value=0.3}]'"""),
+    _set("postprocess.threshold.value=0.3"),
     option("--int8", is_flag=True, help="Quantise, and fail unless the scores hold."),
     option("--kaggle", is_flag=True, help="Add the wheels and the notebook for an offline submission."),
 )
@@ -139,6 +139,7 @@ _command(
     option("--threshold", type=click.FloatRange(0, 1), help="For row F1."),
     option("--thresholds", type=FILE, help="Write each species' threshold for --precision, as CSV."),
     option("--precision", type=click.FloatRange(0, 1, min_open=True), help="That --thresholds are to reach."),
+    option("--keep-trained", is_flag=True, help="Also count audio that the model trained on."),
     option("--report", type=FILE, help="Write an HTML page of tables, curves and the worst errors."),
     *_NAMES_AND_AUDIO,
 )

@@ -42,10 +42,18 @@ def print_result(result: Any, as_json: bool) -> None:
     if as_json:
         print(json.dumps(figures, indent=2))
         return
+    _print_aligned(figures)
+
+
+def _print_aligned(figures: Mapping[str, Any]) -> None:
     shown = {name: value for name, value in figures.items() if value not in (None, [], {})}
     width = max(map(len, shown))
     for name, value in shown.items():
-        print(f"{name:<{width}}  {_readable(value)}")
+        if isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
+            print(name)
+            _print_aligned({f"  {key}": entry for key, entry in value.items()})
+        else:
+            print(f"{name:<{width}}  {_readable(value)}")
 
 
 def _readable(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import tomllib
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,20 @@ class Call(NamedTuple):
 
 
 class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would keep only the last of an option that is given twice."""
+        *_, in_order = self.make_parser(ctx).parse_args(list(args))
+        for each, times in Counter(in_order).items():
+            is_harmless = each.multiple or (isinstance(each, click.Option) and each.is_flag and not each.secondary_opts)
+            if times > 1 and not (is_harmless or ctx.resilient_parsing):
+                raise click.UsageError(f"{'/'.join(each.opts + each.secondary_opts)} is given twice; keep one", ctx)
+        rest = super().parse_args(ctx, args)
+        settings = ctx.params.get("overrides") or ()
+        for key, value in settings:
+            if value != dict(settings)[key] and not ctx.resilient_parsing:
+                raise click.UsageError(f"--set {key} is given twice; keep one", ctx)
+        return rest
+
     def invoke(self, ctx: click.Context) -> Call:
         """An option that was not given is left out, so that the function's own default holds."""
         given = {

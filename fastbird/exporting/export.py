@@ -55,10 +55,13 @@ def export(
     _require_compatible(members)
     recipes = _recipes(members, overrides or {})
     shares = shares_of(members, weights)
-    request = _request(members, recipes, weights, blend, int8, kaggle)
+    given = ShardSet.find(data) if data else None
+    is_other_data = given and given.fingerprint != members[0].manifest.identity.inputs.get("data")
+    other_data = [given.fingerprint] if given and is_other_data else []
+    request = _request(members, recipes, weights, blend, int8, kaggle, *other_data)
     with ModelManifest.claim(folder) as finished:
         if finished is None:
-            audio = ShardSet.find(data) if data else members[0].data()
+            audio = given or members[0].data()
             model = _float_model(members, recipes, shares, folder, blend, request)
             _finish(model, members, audio, int8, kaggle)
         elif finished.request != request:
@@ -151,6 +154,7 @@ def _float_model(
         precision="f32",
         learnt=StoredFile.of(folder / LEARNT),
         request=request,
+        lowest_rate=max(run.lowest_rate for run in runs),
         versions={"fastbird": fastbird.__version__, "openvino": openvino.get_version()},
     )
     return Model(folder, manifest)

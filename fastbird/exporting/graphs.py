@@ -26,11 +26,21 @@ class _FromMelPower(nn.Module):
         self.scale = scorer.frontend.scale
         self.network = deepcopy(scorer.network)
         pad_widths(self.network, _VECTOR_WIDTH)
+        for module in self.network.modules():
+            if isinstance(module, nn.AvgPool2d | nn.MaxPool2d) and module.ceil_mode and not module.padding:
+                module.register_forward_pre_hook(_fit_kernel)
         self.order = torch.tensor([scorer.classes.index(name) for name in classes])
 
     def forward(self, power: Tensor) -> tuple[Tensor, Tensor]:  # [1, mels, frames] to [1, C] and [1, width]
         outputs = score_spectrograms(self.network, self.scale(power))
         return outputs["probabilities"].index_select(1, self.order), outputs["embeddings"]
+
+
+def _fit_kernel(pool: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """A short window can shrink below a pool's kernel. Torch then pools what there is, and OpenVINO refuses."""
+    assert isinstance(pool, nn.AvgPool2d | nn.MaxPool2d)
+    height, width = np.minimum(pool.kernel_size, [int(size) for size in inputs[0].shape[-2:]]).tolist()
+    pool.kernel_size = height, width
 
 
 def convert(scorer: NetworkScorer, classes: Sequence[str]) -> "openvino.Model":

@@ -15,6 +15,7 @@ from fastbird.exporting.graphs import save_graph
 from fastbird.exporting.samples import Sample, sample_of
 from fastbird.models.exported import Model
 from fastbird.models.runtime import compile_graph, openvino, read_graph, signal_stack_kept
+from fastbird.shards.provenance import were_learnt
 from fastbird.shards.shardset import ShardSet
 
 import nncf  # isort: skip  # after the runtime, which turns its telemetry off too
@@ -71,7 +72,7 @@ def to_int8(model: Model, data: ShardSet) -> tuple[Model, dict[str, float]]:
 def split_recordings(data: ShardSet, learnt: frozenset[str]) -> Split:
     """Split between calibration and the gate, which gets what the model never heard, or else half."""
     hashes = data.index["audio_hash"]
-    unheard = ~hashes.is_in(list(learnt)).to_numpy()
+    unheard = ~were_learnt(data.index, learnt)
     odd = hashes.rank("dense").to_numpy() % 2 == 1
     in_gate = unheard if _FEWEST_UNHEARD <= unheard.sum() <= len(data) - _FEWEST_UNHEARD else odd
     if in_gate.all():
@@ -80,7 +81,7 @@ def split_recordings(data: ShardSet, learnt: frozenset[str]) -> Split:
 
 
 def require_close(gate: Sample, float_scores: np.ndarray, int8_scores: np.ndarray) -> dict[str, float]:
-    before, after = (metrics.summary(gate.truth, scores) for scores in (float_scores, int8_scores))
+    before, after = (metrics.summary(gate.truth, scores, gate.known) for scores in (float_scores, int8_scores))
     figures = {"mean_change": mean_change(float_scores, int8_scores)}
     for name in ("roc_auc", "cmap"):
         was = before[name]

@@ -12,8 +12,8 @@ from fastbird.analysis.truth import by_window
 from fastbird.errors import FastbirdError
 from fastbird.files.folders import inside
 from fastbird.files.scores import KEY_COLUMNS
+from fastbird.labels.reading import read_timed
 from fastbird.labels.taxonomy import Names, Taxon
-from fastbird.labels.timed import read_timed
 from fastbird.models.run import OUT_OF_FOLD_LABELS, Run
 
 log = logging.getLogger(__name__)
@@ -56,15 +56,18 @@ def _fitted(runs: Sequence[Run]) -> list[float]:
     labels = [read_timed(inside(run.path, OUT_OF_FOLD_LABELS), names) for run in runs if run.recipe == kinds[0]]
     spans = pl.concat(part.spans for part in labels).join(common, "file", "semi")
     merged = labels[0]._replace(spans=spans, files=spans["file"].unique().to_list())
-    truth = by_window(common.hstack(pl.DataFrame(stacked[0], classes, orient="row")), merged, "absent").truth
-    log.info("Fitting the shares of %d recipes on %d out-of-fold rows", len(kinds), len(truth))
-    fitted = best_blend(stacked, truth)
+    table = common.hstack(pl.DataFrame(stacked[0], classes, orient="row")).with_row_index("row")
+    aligned = by_window(table.drop("row"), merged, None, merged.files)
+    rows = aligned.places.join(table, KEY_COLUMNS, maintain_order="left")["row"].to_numpy()
+    log.info("Fitting the shares of %d recipes on %d out-of-fold rows", len(kinds), len(rows))
+    fitted = best_blend(stacked[:, rows], aligned.truth, aligned.known)
     return [float(fitted[kinds.index(recipe)]) / recipes.count(recipe) for recipe in recipes]
 
 
-def best_blend(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """[members, rows, C] to the [members] shares whose blend has the least cross-entropy."""
-    given_to_truth = np.where(truth, scores, 1 - scores.astype(np.float64)).reshape(len(scores), -1).clip(1e-7)
+def best_blend(scores: np.ndarray, truth: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+    """[members, rows, C] to the [members] shares whose blend has the least cross-entropy where `known`."""
+    given_to_truth = np.where(truth, scores, 1 - scores.astype(np.float64)).clip(1e-7)
+    given_to_truth = given_to_truth[:, np.ones_like(truth) if known is None else known]
     found = scipy.optimize.minimize(
         lambda logits: -np.log(softmax(logits) @ given_to_truth).sum() / len(truth), np.zeros(len(scores))
     )

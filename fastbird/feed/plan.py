@@ -17,11 +17,14 @@ _ROWS_A_NOISE_CROP = 4
 class Crops(NamedTuple):
     recording: np.ndarray  # [B] rows of the pool
     start: np.ndarray  # [B] first sample
-    length: np.ndarray  # [B] less than `window` where the recording is
+    length: np.ndarray  # [B] less than `window` where the recording, or its checked stretch, is
     window: int
     # The last rows are material for transforms: soundscapes, then noise.
     soundscapes: int = 0
     noise: int = 0
+
+    def where(self, rows: np.ndarray) -> "Crops":
+        return Crops(self.recording[rows], self.start[rows], self.length[rows], self.window)
 
 
 def crops_at(recordings: np.ndarray, starts: np.ndarray, samples: np.ndarray, window: int) -> Crops:
@@ -44,8 +47,7 @@ def aligned(pool: Pool, window: int, windows: Intervals | None) -> Placement:
     def place(ranges: CropRanges, random: np.random.Generator) -> np.ndarray:
         starts = anywhere(ranges, random)
         origins = pool.origins[ranges.recording]
-        lengths = np.minimum(pool.samples[ranges.recording], window)
-        nearest = windows.nearest(origins + starts, origins + starts + lengths)
+        nearest = windows.nearest(origins + starts, origins + starts + ranges.length)
         centred = (windows.starts[nearest] + windows.ends[nearest] - window) // 2 - origins
         return np.where(nearest < 0, starts, centred.clip(ranges.earliest, ranges.latest))
 
@@ -66,15 +68,15 @@ class Draws:
         return len(self._ranges.recording)
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        """The crops at these places of the list, as [2, places]: their recordings, and their starts."""
+        """The crops at these places of the list, as [3, places]: their recordings, starts and lengths."""
         epochs, within = np.divmod(places, len(self))
         drawn = [self._epoch(int(epoch))[:, within[epochs == epoch]] for epoch in np.unique(epochs)]
-        return np.concatenate([np.empty((2, 0), np.int64), *drawn], axis=1)
+        return np.concatenate([np.empty((3, 0), np.int64), *drawn], axis=1)
 
     def _draw_epoch(self, epoch: int) -> np.ndarray:
         random = np.random.default_rng([self._seed, epoch, 0, self._stream])
         shuffled = self._ranges.where(random.permutation(len(self)))
-        return np.stack([shuffled.recording, self._placement(shuffled, random)])
+        return np.stack([shuffled.recording, self._placement(shuffled, random), shuffled.length])
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,6 @@ class CropPlan:
     """Which crops form each step's batch. Epochs run on into each other, so that every batch is full."""
 
     labelled: Draws
-    samples: np.ndarray  # of each recording in the pool
     window: int
     batch_size: int
     unlabelled: Draws | None = None
@@ -112,6 +113,5 @@ class CropPlan:
             parts.append(self.soundscapes.at(step * self.batch_size + rows))
         if self.noise:
             parts.append(self.noise.at((step * ranks + rank) * noise_rows + np.arange(noise_rows)))
-        recordings, starts = np.concatenate(parts, axis=1)
-        crops = crops_at(recordings, starts, self.samples, self.window)
-        return crops._replace(soundscapes=len(rows) if self.soundscapes else 0, noise=noise_rows)
+        recordings, starts, lengths = np.concatenate(parts, axis=1)
+        return Crops(recordings, starts, lengths, self.window, len(rows) if self.soundscapes else 0, noise_rows)

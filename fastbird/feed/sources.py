@@ -1,10 +1,12 @@
 """The shard sets and side tables that a run learns from, and which of their recordings validate."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from fastbird.errors import FastbirdError, some
 from fastbird.feed import crop_ranges
@@ -12,8 +14,11 @@ from fastbird.feed.plan import CropPlan, Draws, aligned
 from fastbird.feed.pool import Pool
 from fastbird.feed.targets import Annotations, Role, Targets, load_annotations
 from fastbird.files.folders import PathLike
-from fastbird.labels.metadata import ANY_CALL
+from fastbird.labels.knowledge import PRESENT, boxes_outside
+from fastbird.labels.taxonomy import ANY_CALL
 from fastbird.recipe.schema import Recipe
+from fastbird.shards.folds import sound_folds
+from fastbird.shards.provenance import completed, entries_of
 from fastbird.shards.shardset import ShardSet
 from fastbird.shards.side_tables import SideTable, TableName
 
@@ -48,8 +53,8 @@ class Sources:
             for number, role in enumerate(self.roles)
             for name in self._tables_needed(role, self.pool.sets[number])
         ]
-        in_fold = self.pool.index["fold"].eq_missing(fold).to_numpy()
-        self.held_out = in_fold & (self.pool.set_of == 0)  # [recordings]
+        self.held_out = np.zeros(len(self.pool.samples), bool)  # [recordings]
+        self.held_out[: len(data)] = sound_folds(data.index) == fold
 
     @cached_property
     def annotations(self) -> Annotations:
@@ -59,9 +64,10 @@ class Sources:
 
     @property
     def learnt(self) -> set[str]:
-        """Audio hashes of all that reaches the weights: heard, or learnt by the model behind a side table."""
-        heard = set(self.pool.index["audio_hash"].filter(~self.held_out))
-        return heard.union(*(table.description.learnt for _, table in self.tables))
+        """Entries for all that reaches the weights: heard, or learnt by the model behind a side table."""
+        heard = entries_of(self.pool.index.filter(~self.held_out), self.pool.sample_rate)
+        near = [data.path for data in self.pool.sets]
+        return heard.union(*(completed(table.description.learnt, near) for _, table in self.tables))
 
     @property
     def checksums(self) -> dict[str, str]:
@@ -87,7 +93,6 @@ class Sources:
             unlabelled = Draws(ranges, seed, _UNLABELLED_STREAM, aligned(pool, window, notes.scores))
         return CropPlan(
             Draws(every.where(~self.held_out[every.recording]), seed, placement=placement),
-            pool.samples,
             window,
             recipe.batch_size,
             unlabelled=unlabelled if recipe.plan.unlabelled else None,
@@ -141,12 +146,40 @@ class Sources:
                 log.warning(
                     "Ignoring %d classes of %s that %s lacks: %s", len(strangers), data.path, main.path, some(strangers)
                 )
+        self._require_audible()
         recipe.require_classes(self.classes, main.path)
         if len(self.classes) == 1 and not self._has_negatives():
             raise FastbirdError(
                 f"Every recording holds {self.classes[0]}, so there is nothing to tell it from. "
                 "Add recordings without it in a noise/ folder, or as --extra."
             )
+
+    def _require_audible(self) -> None:
+        frontend = self.recipe.frontend
+        boxes = self._boxes()
+        if (lost := boxes_outside(boxes, frontend.f_min, frontend.top_hz)).height:
+            low_hz = min(frontend.f_min, lost["low_hz"].to_numpy().min())
+            high_hz = min(max(frontend.top_hz, lost["high_hz"].to_numpy().max()), frontend.sample_rate / 2)
+            raise FastbirdError(
+                f"{lost.height} boxes of {some(lost['label'].unique().sort())} lie outside the {frontend.f_min:g} to "
+                f"{frontend.top_hz:g} Hz that the front end hears. Add --set frontend.f_min={math.floor(low_hz)} "
+                f"--set frontend.f_max={math.floor(high_hz)}."
+            )
+
+    def _boxes(self) -> pl.DataFrame:
+        spans = pl.concat(self.pool.sets[number].verdicts for number in self._labelled_sets)
+        return spans.filter(pl.col("label").is_in(self.pool.sets[0].classes), verdict=PRESENT)
+
+    @property
+    def lowest_rate(self) -> int:
+        """The lowest sample rate of audio that the model can score.
+
+        It must hold half of the band that training heard, and the usual lower edge of every class's boxes.
+        """
+        source_rates = self.pool.index["source_rate"].filter(np.isin(self.pool.set_of, self._labelled_sets))
+        usual = source_rates.drop_nulls().quantile(0.5, "lower")
+        lower_edges = self._boxes().group_by("label").agg(pl.col("low_hz").median())["low_hz"].drop_nulls()
+        return max([self.recipe.frontend.lowest_rate(usual), *(int(2 * edge) + 1 for edge in lower_edges)])
 
     def _has_negatives(self) -> bool:
         labelled = np.isin(self.pool.set_of, self._labelled_sets)

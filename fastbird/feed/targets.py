@@ -9,10 +9,11 @@ import polars as pl
 
 from fastbird.batch import LABELLED, UNLABELLED
 from fastbird.errors import FastbirdError, some
+from fastbird.feed.crop_labels import CropLabels, Verdicts
 from fastbird.feed.plan import Crops
 from fastbird.feed.pool import Pool
 from fastbird.files.scores import classes_of
-from fastbird.intervals import Intervals, repeated
+from fastbird.intervals import Intervals
 from fastbird.labels.taxonomy import class_numbers
 from fastbird.recipe.schema import TargetsSpec
 from fastbird.shards.side_tables import SideTable
@@ -85,10 +86,7 @@ class Labels(NamedTuple):
 
 
 class Targets:
-    """Labels stay sparse, so that memory follows the recordings and not recordings times classes.
-
-    Arrays in here have a spare last column, where the labels that are no class (-1) land.
-    """
+    """Turns what is known of each crop into the targets and weights that the recipe asks for."""
 
     def __init__(
         self,
@@ -101,102 +99,70 @@ class Targets:
         self._pool = pool
         self._spec = spec
         self._annotations = annotations or Annotations()
-        index = pool.index
-        sets = pool.sets
-        self._primary = class_numbers(index["primary"], classes)
-        self._secondary, self._absent = (_padded(index[name], classes) for name in ("secondary", "absent"))
-        self._has_label = index["primary"].is_not_null().to_numpy() | (index["secondary"].list.len() > 0).to_numpy()
-        self._is_single = (index["secondary"].list.len() == 0).to_numpy()
-        self._only_absent = ~self._has_label & (index["absent"].list.len() > 0).to_numpy()
-
-        self._is_labelled = np.array([role in ("main", "extra") for role in roles])  # [sets], as are the next
-        self._is_timed = np.array([data.spans is not None for data in sets])
-        # A set says nothing about a class that it does not list.
-        self._checked = np.array([np.isin([*classes, ""], data.classes) for data in sets])
+        self._labels = CropLabels(pool, classes)
+        self._is_single = (pool.index["secondary"].list.len() == 0).to_numpy()  # [recordings]
+        self._is_labelled = np.array([role in ("main", "extra") for role in roles])  # [sets]
         self._set_weights = np.array([spec.extra_weight if role == "extra" else 1 for role in roles], np.float32)
-        self._class_weights = np.where(np.isin(classes, spec.scored), spec.scored_weight, 1).astype(np.float32)
-        spans = {
-            number: (data.spans, class_numbers(data.spans["label"], classes))
-            for number, data in enumerate(sets)
-            if data.spans is not None
-        }
-        self._spans = intervals_of(pool, spans) if spans else None
+        scored = np.isin(classes, spec.scored) if spec.classes == "species" else np.zeros(1, bool)
+        self._class_weights = np.where(scored, spec.scored_weight, 1).astype(np.float32)
+
+    def verdicts(self, crops: Crops) -> Verdicts:
+        return self._labels.of_any_call(crops) if self._spec.classes == "any-call" else self._labels.of_species(crops)
 
     def __call__(self, crops: Crops) -> Labels:
-        spec = self._spec
-        notes = self._annotations
         sets = self._pool.set_of[crops.recording]
+        is_labelled = self._is_labelled[sets]
         starts = self._pool.origins[crops.recording] + crops.start
         ends = starts + crops.length
-        labelled = self._is_labelled[sets]
-        targets, weights = self._from_labels(crops.recording, starts, ends)
-        if spec.classes == "any-call":
-            targets = targets.max(axis=1, keepdims=True)
-            weights = (~self._only_absent[crops.recording, None]).astype(np.float32)
-        else:
-            targets = targets[:, :-1]
-            weights = weights[:, :-1] * self._class_weights
-        weights *= (self._set_weights[sets] * labelled)[:, None]
-        targets *= labelled[:, None]
-        if notes.calls and spec.call_weights:
-            weights *= np.where(targets.any(axis=1), _mean(notes.calls, starts, ends), 1)[:, None]
-        if notes.scores:
-            soft = _greatest(notes.scores, starts, ends)
-            targets += np.where(labelled[:, None] & ~np.isnan(soft), spec.soft * (soft - targets), 0)
-            pseudo = slice(len(sets) - crops.noise - crops.soundscapes, len(sets) - crops.noise)
-            targets[pseudo] = np.nan_to_num(soft[pseudo])
-            weights[pseudo] = self._class_weights
-        mixable = self._is_single[crops.recording] | (spec.mixable == "all")
-        if spec.mixable == "single-species":
-            mixable = np.where(self._is_timed[sets], (targets > 0).sum(axis=1) <= 1, mixable)
-        mixable[: round(spec.unmixed * (len(sets) - crops.noise - crops.soundscapes))] = False
-        embedding = None
-        if notes.embeddings:
-            nearest = notes.embeddings.nearest(starts, ends)
-            embedding = notes.embeddings.values[nearest] * (nearest >= 0)[:, None]
-        domain = np.where(labelled, LABELLED, UNLABELLED)
-        return Labels(np.ascontiguousarray(targets), np.ascontiguousarray(weights), domain, mixable, embedding)
+        targets, weights = self._from_labels(crops, starts, ends)
+        targets *= is_labelled[:, None]
+        weights *= self._class_weights * (self._set_weights[sets] * is_labelled)[:, None]
+        if (calls := self._annotations.calls) and self._spec.call_weights:
+            weights *= np.where(targets.any(axis=1), _mean(calls, starts, ends), 1)[:, None]
+        if scores := self._annotations.scores:
+            self._add_teachers_scores(crops, targets, weights, _greatest(scores, starts, ends))
+        domain = np.where(is_labelled, LABELLED, UNLABELLED)
+        return Labels(targets, weights, domain, self._mixable(crops, targets), self._embeddings(starts, ends))
 
-    def _from_labels(
-        self, recordings: np.ndarray, starts: np.ndarray, ends: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        sets = self._pool.set_of[recordings]
-        rows = np.arange(len(recordings))
-        shape = len(rows), self._checked.shape[1]
-        secondary, absent = (_marked(labels[recordings], shape) for labels in (self._secondary, self._absent))
-        secondary &= ~self._is_timed[sets, None]
-        if frames := self._annotations.frames:
-            secondary &= _overlapped(frames, starts, ends, shape)
-        certain = _overlapped(self._spans, starts, ends, shape) if self._spans else np.zeros(shape, bool)
-        certain[rows, self._primary[recordings]] = True
-        # The spare column says whether a focal recording has any bird, be it a class or not.
-        secondary[:, -1] = False
-        certain[:, -1] = self._has_label[recordings] & ~self._is_timed[sets]
-        targets = np.where(certain, 1, secondary * self._spec.secondary)
-        weights = np.where(secondary & ~certain, self._spec.secondary_weight, 1)
-        checked = np.where(self._only_absent[recordings, None], absent, self._checked[sets])
-        return targets.astype(np.float32), (weights * checked).astype(np.float32)
+    def _from_labels(self, crops: Crops, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        present, secondary, known = self.verdicts(crops)
+        if (frames := self._annotations.frames) and self._spec.classes == "species":
+            secondary = secondary & _overlapped(frames, starts, ends, secondary.shape[1])
+        targets = np.where(present, 1, secondary * self._spec.secondary)
+        weights = np.where(secondary & ~present, self._spec.secondary_weight, 1) * known
+        return np.ascontiguousarray(targets, np.float32), np.ascontiguousarray(weights, np.float32)
+
+    def _add_teachers_scores(self, crops: Crops, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
+        """In place: labelled rows move towards the scores, and soundscapes take them as pseudo-labels."""
+        is_labelled = self._is_labelled[self._pool.set_of[crops.recording], None]
+        targets += np.where(is_labelled & ~np.isnan(scores), self._spec.soft * (scores - targets), 0)
+        noise_from = len(targets) - crops.noise
+        soundscapes = slice(noise_from - crops.soundscapes, noise_from)
+        targets[soundscapes] = np.nan_to_num(scores[soundscapes])
+        weights[soundscapes] = self._class_weights * ~np.isnan(scores[soundscapes])
+
+    def _mixable(self, crops: Crops, targets: np.ndarray) -> np.ndarray:
+        mixable = np.ones(len(targets), bool)
+        if self._spec.mixable == "single-species":
+            has_one = (targets > 0).sum(axis=1) <= 1
+            mixable = np.where(self._labels.is_timed[crops.recording], has_one, self._is_single[crops.recording])
+        own_rows = len(targets) - crops.noise - crops.soundscapes
+        mixable[: round(self._spec.unmixed * own_rows)] = False
+        return mixable
+
+    def _embeddings(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
+        if not (windows := self._annotations.embeddings):
+            return None
+        nearest = windows.nearest(starts, ends)
+        return windows.values[nearest] * (nearest >= 0)[:, None]
 
 
-def _padded(lists: pl.Series, classes: Sequence[str]) -> np.ndarray:
-    """[recordings, longest] class numbers, padded with -1."""
-    counts = lists.list.len().to_numpy().astype(np.int64)
-    numbers = np.full((len(counts), counts.max()), -1, np.int32)
-    numbers[repeated(counts)] = class_numbers(lists.filter(counts > 0).explode(), classes)
-    return numbers
-
-
-def _marked(numbers: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    marks = np.zeros(shape, bool)
-    np.put_along_axis(marks, numbers, True, axis=1)
-    return marks
-
-
-def _overlapped(labels: Intervals, starts: np.ndarray, ends: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    marks = np.zeros(shape, bool)
+def _overlapped(labels: Intervals, starts: np.ndarray, ends: np.ndarray, classes: int) -> np.ndarray:
+    """[B, classes]: the class numbers among `labels` that each crop overlaps."""
+    marks = np.zeros((len(starts), classes + 1), bool)  # the last column takes what is no class
     found = labels.overlaps(starts, ends)
     marks[found.query, labels.values[found.interval]] = True
-    return marks
+    return marks[:, :-1]
 
 
 def _mean(windows: Intervals, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

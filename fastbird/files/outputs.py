@@ -3,13 +3,14 @@
 A hidden receipt beside the results lists what was written, with its checksums.
 """
 
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from fastbird.errors import FastbirdError
-from fastbird.files.folders import atomic, file_sha256, locked
+from fastbird.files.folders import atomic, file_sha256, locked, write_bytes
 
 
 class Receipt:
@@ -17,9 +18,6 @@ class Receipt:
         self._path = path
         lines = path.read_bytes().splitlines() if path.exists() else []
         self._entries = {tuple(os.fsdecode(line).split(" ", 1)) for line in lines if b" " in line}
-
-    def files(self) -> set[Path]:
-        return {self._path.parent / name for _, name in self._entries}
 
     def covers(self, file: Path) -> bool:
         return file.is_file() and not file.is_symlink() and self._entry(file, file) in self._entries
@@ -68,23 +66,37 @@ def writing(file: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing_folder(folder: Path) -> Iterator[Callable[[str], AbstractContextManager[Path]]]:
-    """Claim a result that is a folder, and yield a function that does `writing` for a name in it.
+def writing_folder(folder: Path, recordings: set[str]) -> Iterator[Callable[[str], AbstractContextManager[Path]]]:
+    """Claim a folder for a result about some `recordings`, and yield a function that does `writing` for a name in it.
 
-    Afterwards the folder holds no file of an earlier result, unless it was edited or moved since.
+    It supersedes an earlier result whose recordings are all among its own: what is left of that goes, unless it was
+    edited or moved. The files of any other result stay, and are never replaced.
     """
     if folder.exists() and not folder.is_dir():
         raise FastbirdError(f"{folder} is a file. Name a folder.")
     with claimed(folder) as receipt:
-        earlier = receipt.files()
+        folder.mkdir(exist_ok=True)
+        folder = folder.resolve()
+        record = folder.with_name(f".{folder.name}.fastbird-results")
+        earlier = json.loads(record.read_bytes()) if record.exists() else []
+        others = [result for result in earlier if not recordings.issuperset(result["recordings"])]
+        protected = {name for result in others for name in result["files"]}
+        superseded = {name for result in earlier for name in result["files"]} - protected
         written = set()
 
         def place(name: str) -> AbstractContextManager[Path]:
-            written.add(folder.resolve() / name)
-            return receipt.writing(folder.resolve() / name, durable=False)
+            if name in protected and (folder / name).exists():
+                raise FastbirdError(f"{folder / name} is the result for other recordings. Choose another folder.")
+            written.add(name)
+            return receipt.writing(folder / name, durable=False)
 
-        folder.mkdir(exist_ok=True)
-        yield place
-        for file in earlier - written:
-            if file.resolve().is_relative_to(folder.resolve()) and receipt.covers(file):
-                file.unlink()
+        try:
+            yield place
+            for file in (folder / name for name in superseded - written):
+                if file.resolve().is_relative_to(folder) and receipt.covers(file):
+                    file.unlink()
+            superseded.clear()
+        finally:
+            kept = [result | {"files": sorted(set(result["files"]) - written)} for result in others]
+            own = {"recordings": sorted(recordings), "files": sorted(written | superseded)}
+            write_bytes(record, json.dumps([*kept, own]).encode())

@@ -1,6 +1,7 @@
 """The scores table: `file`, `start` and `end` in seconds, then one probability for each class."""
 
 import csv
+import logging
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -14,7 +15,10 @@ from fastbird.errors import FastbirdError, some
 from fastbird.files.folders import PathLike
 from fastbird.files.tables import from_text, header_from_text, read_table, write_table
 
+log = logging.getLogger(__name__)
+
 KEY_COLUMNS = ("file", "start", "end")
+_NOTES = {"note", "notes", "comment", "comments", "valid", "correct", "checked", "reviewed", "verified"}
 
 
 def scores_frame(
@@ -31,10 +35,6 @@ def embeddings_frame(rows: Sequence[tuple[str, float, float]], embeddings: np.nd
 
 def keys_frame(rows: Sequence[tuple[str, float, float]]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={"file": pl.String, "start": pl.Float64, "end": pl.Float64}, orient="row")
-
-
-def ledger_path(scores: Path) -> Path:
-    return scores.with_name(f"{scores.name}.ledger.csv")
 
 
 def read_parquet(path: Path) -> pl.DataFrame:
@@ -56,9 +56,10 @@ def read_scores(path: Path) -> pl.DataFrame:
         return checked_scores(read_parquet(path), str(path))
     with suppress(pl.exceptions.PolarsError, ValueError, csv.Error):
         return checked_scores(_as_written(path), str(path))
-    table = read_table(path, KEY_COLUMNS)
-    file, start, end = (table.text(name).name for name in KEY_COLUMNS)
-    classes = [name for name in table.columns if name not in (file, start, end)]
+    table = read_table(path, (*KEY_COLUMNS, "start_time", "end_time"))
+    file = table.text("file").name
+    start, end = (table.text(name, f"{name}_time").name for name in ("start", "end"))  # the second are OpenSoundscape's
+    classes = classes_of(_without_notes(table.cells.select(table.columns).drop(file, start, end), str(path)))
     require_class_names(classes)
     keys = (table.text(file).alias("file"), table.numbers(start).alias("start"), table.numbers(end).alias("end"))
     return checked_scores(pl.DataFrame([*keys, *map(table.numbers, classes)]), str(path))
@@ -91,7 +92,20 @@ def require_class_names(classes: Iterable[str]) -> None:
         raise FastbirdError(f"A class cannot be named {some(bad)}: that cannot head its column of scores. Rename it.")
 
 
+def _without_notes(scores: pl.DataFrame, source: str) -> pl.DataFrame:
+    """A column of text that holds no score, or a reviewer's note, is no class."""
+    texts = [scores[name] for name in classes_of(scores) if scores[name].dtype in (pl.String, pl.Boolean)]
+    is_score = r"^[01]?[.,]\d|^[01]$|^\d([.,]\d+)?[eE]-"
+    notes = [cells.name for cells in texts if not cells.cast(pl.String).str.contains(is_score).any()]
+    notes = [name for name in notes if name.casefold() in _NOTES or scores[name].is_not_null().any()]
+    notes += [name for name in classes_of(scores) if name.casefold() in _NOTES and name not in notes]
+    if notes:
+        log.warning("Ignoring the columns of %s that hold no scores: %s", source, some(notes))
+    return scores.drop(notes)
+
+
 def checked_scores(scores: pl.DataFrame, source: str) -> pl.DataFrame:
+    scores = _without_notes(scores, source)
     classes = classes_of(scores)
     if not classes or not set(KEY_COLUMNS) <= set(scores.columns):
         raise FastbirdError(f"{source} needs the columns file, start and end, then one for each class.")

@@ -57,7 +57,7 @@ def normal(text: str) -> str:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_.()*-]+", "_", name.casefold()).strip("_")  # R writes `Begin.Time..s.`
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,8 @@ def read_table(path: Path, known_columns: Collection[str], text: str | None = No
     sniffer.preferred = ["\t", ";", ","]  # beside the others, a comma is part of a column's name
     with suppress(csv.Error):  # a single column has no separator
         separator = sniffer.sniff(lines[header_at], ",;\t|").delimiter
+    if separator == "\t" and "begin time" in lines[header_at].casefold():
+        return _read_raven(path, text.split("\n")[header_at:], header_at, exact)
     body = io.StringIO(re.sub(r'" +(?=[,;\t|\n])', '"', text.split("\n", header_at)[-1]))
     # Strictly, or one stray quote would swallow the rows after it.
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
@@ -162,9 +164,24 @@ def read_table(path: Path, known_columns: Collection[str], text: str | None = No
     return replace(from_rows(str(path), names, rows, exact), separator=separator)
 
 
-def from_frame(frame: pl.DataFrame) -> Table:
+def _read_raven(path: Path, lines: Sequence[str], lines_before: int, exact: bool) -> Table:
+    """Raven quotes nothing, so a quote in a note is only a character."""
+    header, *rows = ([unquoted(cell) for cell in line.split("\t")] for line in lines)
+    names = [header_from_text(normal(name)) for name in header]
+    return replace(from_rows(str(path), names, list(enumerate(rows, lines_before + 2)), exact), separator="\t")
+
+
+def unquoted(cell: str) -> str:
+    """A cell without the quotes that a spreadsheet put around all of it."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip())
+    return quoted[1].replace('""', '"') if quoted else cell.strip()
+
+
+def from_frame(frame: pl.DataFrame, source: str = "the table") -> Table:
     """A frame that a caller built, read by the same rules as a file."""
-    return from_rows("the table", frame.columns, list(enumerate(frame.cast(pl.String).fill_null("").rows(), 1)))
+    lists = pl.col(name for name, kind in frame.schema.items() if isinstance(kind, pl.List))
+    cells = frame.with_columns(lists.cast(pl.List(pl.String)).list.join(";")).cast(pl.String).fill_null("")
+    return from_rows(source, frame.columns, list(enumerate(cells.rows(), 1)))
 
 
 def _header_line(lines: Sequence[str], known_columns: Iterable[str]) -> int | None:

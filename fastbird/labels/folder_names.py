@@ -1,47 +1,45 @@
 """Labels from folder names, with BirdNET's conventions for training folders and reviewed clips."""
 
-import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Any
 
+import polars as pl
+
 from fastbird.files.tables import normal
-from fastbird.labels.metadata import NO_BIRD
-from fastbird.labels.taxonomy import Names
+from fastbird.labels.recordings import clip_sources
+from fastbird.labels.taxonomy import NO_BIRD, Names
 
 _NO_CLASS = {"noise", "other", "background", "silence", NO_BIRD}
 _VERDICTS = {"positive": "", "negative": "-"}
-_REVIEW_CLIP = r"[\d.]+_\d+_(.+)_[\d.]+s_[\d.]+s"
 
 
 def from_folders(files: Iterable[str], root_name: str, names: Names) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Rows of file, primary, secondary, absent and source; and why the other files are left out."""
     placed = {file: _species_and_verdict(PurePosixPath(normal(file)).parts[:-1], root_name) for file in files}
-    under_review = {species for species, verdict in placed.values() if verdict is not None}
+    is_under_review = any(verdict is not None for _, verdict in placed.values())
+    sources = clip_sources(pl.Series(list(placed), dtype=pl.String))
     rows = []
     left_out = {}
-    for file, (species, verdict) in placed.items():
+    for (file, (species, verdict)), source in zip(placed.items(), sources, strict=True):
         if species is None:
             left_out[file] = "not in a species folder"
             continue
-        clip = re.fullmatch(_REVIEW_CLIP, PurePosixPath(file).stem)
-        if verdict is None and clip and under_review:
+        if verdict is None and source and is_under_review:
             left_out[file] = "not reviewed yet"
             continue
         parts = [species] if names.find(species) else [part.strip() for part in species.split(",")]
         labels = [(verdict or "") + part for part in parts if part.casefold() not in _NO_CLASS]
         present = [names.find(label) or label for label in labels if label and label[0] != "-"]
         absent = [names.find(label[1:]) or label[1:] for label in labels if label[:1] == "-"]
-        rows.append(
-            {
-                "file": file,
-                "primary": present[0] if present else None,
-                "secondary": present[1:],
-                "absent": absent,
-                "source": clip[1] if clip else None,  # clips of one recording share a fold
-            }
-        )
+        primary = present[0] if present else None
+        rows.append({"file": file, "primary": primary, "secondary": present[1:], "absent": absent, "source": source})
     return rows, left_out
+
+
+def is_reviewed_clip(files: pl.Series) -> pl.Series:
+    """Such a clip was checked for the species under review, and for no other."""
+    return files.str.contains(r"(?i)(^|/)(positive|negative)/")
 
 
 def _species_and_verdict(folders: tuple[str, ...], root_name: str) -> tuple[str | None, str | None]:

@@ -8,8 +8,10 @@ import polars as pl
 
 from fastbird.files.folders import Record
 from fastbird.files.tables import Table, read_table
-from fastbird.labels.metadata import LABEL_COLUMNS
 
+NO_BIRD = "nocall"
+ANY_CALL = "call"  # a no-call detector's only class
+LABEL_COLUMNS = ("primary_label", "ebird_code", "species_code", "label", "labels", "birds", "species")
 SCIENTIFIC_COLUMNS = ("scientific_name", "sci_name")
 COMMON_COLUMNS = ("common_name", "primary_com_name")
 
@@ -33,15 +35,17 @@ def read_taxonomy(path: Path) -> dict[str, Taxon]:
     return taxa_of(table)
 
 
-def taxa_of(table: Table) -> dict[str, Taxon]:
+def taxa_of(table: Table, labels: pl.Series | None = None) -> dict[str, Taxon]:
+    """What a table says of each row's label."""
     columns = {
         "scientific": SCIENTIFIC_COLUMNS,
         "common": COMMON_COLUMNS,
-        "family": ("family",),
+        "family": ("family", "family_sci_name"),
         "order": ("order1", "order"),
     }
     facts = {field: table.text(*names, required=False) for field, names in columns.items()}
-    rows = pl.DataFrame({"label": table.text(*LABEL_COLUMNS)} | facts)
+    labels = table.text(*LABEL_COLUMNS) if labels is None else labels
+    rows = pl.DataFrame({"label": labels} | facts).drop_nulls("label")
     return {
         row.pop("label"): Taxon(**row) for row in rows.unique("label", keep="first", maintain_order=True).to_dicts()
     }
@@ -73,13 +77,16 @@ class Names:
         self._classes = set(taxonomy)
         meanings: dict[str, set[str]] = {}
         for label, taxon in taxonomy.items():
-            both = taxon.scientific and taxon.common and f"{taxon.scientific}_{taxon.common}"  # BirdNET's form
-            for name in filter(None, (label, taxon.scientific, taxon.common, both)):
+            for name in filter(None, (label, taxon.scientific, taxon.common)):
                 meanings.setdefault(normalise_name(name), set()).add(label)
         self._meaning = {name: labels.pop() for name, labels in meanings.items() if len(labels) == 1}
 
     def find(self, label: str) -> str | None:
-        return label if label in self._classes else self._meaning.get(normalise_name(label))
+        if label in self._classes:
+            return label
+        whole = normalise_name(label)
+        parts = whole.split("_") if " " in whole.partition("_")[0] else []  # BirdNET's `Scientific name_Common name`
+        return next(filter(None, map(self._meaning.get, [whole, *parts])), None)
 
     def resolved(self, labels: pl.Series) -> pl.Series:
         """Each label's class. An unknown label stays as it is."""

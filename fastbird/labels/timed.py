@@ -1,129 +1,146 @@
-"""Labels with times: Raven tables, Audacity labels, BirdCLEF's soundscape tables and BirdNET's results."""
+"""Tables of labels with times: Raven's, Audacity's, Kaleidoscope's, OpenSoundscape's, BirdCLEF's and BirdNET's."""
 
-import logging
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal, NamedTuple
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import polars as pl
 
-from fastbird.errors import FastbirdError, some
-from fastbird.files.finding import find_files
-from fastbird.files.tables import NoHeaderError, Table, from_rows, read_table, read_text
-from fastbird.labels.metadata import FILE_COLUMNS, LABEL_COLUMNS, NO_BIRD
-from fastbird.labels.taxonomy import COMMON_COLUMNS, SCIENTIFIC_COLUMNS, Names
+from fastbird.errors import FastbirdError
+from fastbird.files.tables import Table, from_rows, unquoted
+from fastbird.labels.columns import (
+    CONFIDENCE_COLUMNS,
+    RowLabels,
+    is_unsure,
+    read_one_hot,
+    read_row_labels,
+    split_labels,
+)
+from fastbird.labels.knowledge import ABSENT, PRESENT, SPANS, UNKNOWN, Gaps
+from fastbird.labels.metadata import FILE_COLUMNS, SITE_COLUMNS
+from fastbird.labels.taxonomy import NO_BIRD, Names
 
-log = logging.getLogger(__name__)
-
-Gaps = Literal["absent", "unchecked"]  # what a stretch with no label is
-
-TOUCHING_SECONDS = 1e-3  # an overlap this small is rounding
-_STARTS = ("begin time (s)", "start (s)", "start", "start_time")
-_ENDS = ("end time (s)", "end (s)", "end", "end_time")
-_FILES = ("begin path", "begin file", *FILE_COLUMNS)
-_NAMES = (*LABEL_COLUMNS, *SCIENTIFIC_COLUMNS, *COMMON_COLUMNS, "annotation", "class")
-KNOWN_COLUMNS = (*FILE_COLUMNS, *LABEL_COLUMNS, "row_id", *_STARTS, *_ENDS)
-_RAVENS_OWN = r"selection|view|channel|(begin|end) .*|.*\(.*\)"  # its measurements end in their unit
-_TABLE_ENDING = r"(\.Table\.\d+|\.BirdNET)?(\.selections|\.selection\.table|\.results)?\.\w+$"
-_AUDACITY_LINE = r"\s*[-\d.,][-+\d.,eE]* *\t *[-\d.,][-+\d.,eE]* *(\t|\n|$)"
+START_COLUMNS = ("begin time (s)", "start (s)", "start", "start_time")
+END_COLUMNS = ("end time (s)", "end (s)", "end", "end_time")
+_FILES = ("begin path", "begin file", *FILE_COLUMNS, "input")
+_BANDS = {"low_hz": ("low freq (hz)", "low_f", "low_hz"), "high_hz": ("high freq (hz)", "high_f", "high_hz")}
+_TABLE_ENDING = r"(\.Table\.\d+|\.BirdNET)?(\.selections|\.selection\.table|\.results(\.r|\.kaleidoscope)?)?\.\w+$"
+_AUDACITY_LINE = r'\s*"?[-\d.,][-+\d.,eE]*"? *\t *"?[-\d.,][-+\d.,eE]*"? *(\t|\n|$)'
+_SCORED_TEXT = r"(.+?)(?:[;\t] *|,? +\(?)([01][.,]\d+)\)?"  # as detectors write Audacity's labels
 _BIRDCLEF_WINDOW_SECONDS = 5
-_SPANS = {
-    "file": pl.String,
-    "start": pl.Float64,
-    "end": pl.Float64,
-    "label": pl.String,
-    "confidence": pl.Float64,
-    "group": pl.String,
-}
+TIMED_SPANS = pl.Schema(SPANS | dict.fromkeys(["end_file", "group"], pl.String()) | {"confidence": pl.Float64()})
 
 
 class TimedLabels(NamedTuple):
     source: str
-    spans: pl.DataFrame  # file, start, end, label (null where no bird was heard), confidence, group
+    spans: pl.DataFrame  # with the columns of TIMED_SPANS
     files: list[str]  # that the labels speak for, those without any label included
-    gaps: Gaps  # unchecked in tables that list windows, as BirdCLEF's do; absent in those that list calls
+    gaps: Gaps  # absent in tables that list calls; unchecked in those that list windows, or judge detections
+    columns: list[str]  # that the labels came from
 
 
 def is_timed(table: Table) -> bool:
-    return bool(table.find("row_id", *_STARTS, *_ENDS))
+    return bool(table.find("row_id", *START_COLUMNS, *END_COLUMNS) or _is_kaleidoscopes(table))
 
 
-def read_label_table(path: Path) -> Table:
-    text = read_text(path)
-    if path.suffix.lower() == ".txt" and (not text.strip() or re.match(_AUDACITY_LINE, text)):
-        # Audacity has no header, and puts a label's frequencies on a line that starts with a backslash.
-        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.lstrip()[:1] != "\\"]
-        return from_rows(str(path), ["start", "end", "annotation"], [(at, line.split("\t", 2)) for at, line in lines])
-    try:
-        return read_table(path, KNOWN_COLUMNS, text)
-    except NoHeaderError as error:
-        if path.suffix.lower() != ".txt":
-            raise
-        raise NoHeaderError(f"{error} Audacity labels must start with two times and a tab between them.") from None
+def _is_kaleidoscopes(table: Table) -> bool:
+    return all(map(table.find, ("in file", "offset", "duration")))
 
 
-def read_timed(path: Path, names: Names, column: str | None = None, group_by: str | None = None) -> TimedLabels:
-    """One table, or a folder of them. A table that names no file speaks for the audio of its own name."""
-    if not path.is_dir():
-        return timed_labels(read_label_table(path), names, column, group_by)
-    parts = []
-    others = []
-    for name, file in find_files(path, {".txt", ".csv", ".tsv"}).items():
-        try:
-            table = read_label_table(file)
-        except NoHeaderError:
-            table = None
-        if table and is_timed(table):
-            parts.append(timed_labels(table, names, column, group_by, name))
-        else:
-            others.append(name)
-    if not parts:
-        raise FastbirdError(f"{path} holds no Raven table, Audacity labels or other table with times.")
-    if others:
-        log.warning("Ignoring %d files that are no tables with times: %s", len(others), some(others))
-    files = list(dict.fromkeys(file for part in parts for file in part.files))
-    gaps: Gaps = "unchecked" if any(part.gaps == "unchecked" for part in parts) else "absent"
-    return TimedLabels(str(path), _once(pl.concat(part.spans for part in parts), str(path)), files, gaps)
+def is_audacity(text: str) -> bool:
+    return not text.strip() or bool(re.match(_AUDACITY_LINE, text))
 
 
-def _once(spans: pl.DataFrame, source: str) -> pl.DataFrame:
-    distinct = spans.unique(maintain_order=True)
-    if repeats := spans.height - distinct.height:
-        log.info("%d repeated labels in %s count once", repeats, source)
-    return distinct
+def audacity_table(path: Path, text: str) -> Table:
+    """It has no header. A line that starts with a backslash holds the frequencies of the label above."""
+    rows: list[tuple[int, list[str]]] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        first, second, label, *rest = [*map(unquoted, line.split("\t")), "", "", ""]
+        if first == "\\" and rows:
+            rows[-1][1][-2:] = second, label
+        elif first != "\\":
+            scored = re.fullmatch(_SCORED_TEXT, f"{label}\t{rest[0]}".strip())
+            label, confidence = scored.groups() if scored else (label, "")
+            birdnets = re.fullmatch(r"([A-Z][^,_;]+)(?:, |_)([^;]+)", label) if confidence else None
+            name, common_name = birdnets.groups() if birdnets else (label, "")
+            rows.append((number, [first, second, name, common_name, confidence, "", ""]))
+    return from_rows(str(path), ["start", "end", "label", "common_name", "confidence", *_BANDS], rows)
 
 
-def timed_labels(
+def read_timed_table(
     table: Table, names: Names, column: str | None = None, group_by: str | None = None, table_name: str = ""
 ) -> TimedLabels:
-    """`column` holds the labels, where its name is none of the usual ones. Known names become their class."""
+    """A table that names no file speaks for the audio of its own name, which is `table_name` in a folder of them."""
     own_audio = re.sub(_TABLE_ENDING, "", table_name or Path(table.source).name, flags=re.IGNORECASE)
-    if not is_timed(table):
-        raise FastbirdError(f"{table.source} has no times. It needs the columns start and end.")
     if table.cells.is_empty():
-        return TimedLabels(table.source, pl.DataFrame(schema=_SPANS), [own_audio], "absent")
-    by_row_id = bool(table.find("row_id")) and not table.find(*_STARTS)
+        return TimedLabels(table.source, pl.DataFrame(schema=TIMED_SPANS), [own_audio], "absent", [])
+    by_row_id = bool(table.find("row_id")) and not table.find(*START_COLUMNS)
     places = _row_id_places(table) if by_row_id else _places(table, own_audio)
-    lists_windows = by_row_id or (
-        bool(table.find("primary_label")) and (places["end"] - places["start"] == _BIRDCLEF_WINDOW_SECONDS).all()
+    labels = _row_labels(table, names, column)
+    if by_row_id:
+        labels = labels._replace(present=labels.present.str.replace_all(r"\s+", ";"))
+    are_windows = (places["end"] - places["start"] == _BIRDCLEF_WINDOW_SECONDS).all()
+    lists_windows = by_row_id or (bool(table.find("primary_label")) and are_windows)
+    if lists_windows and not labels.judges_detections:
+        labels = labels._replace(present=labels.present.fill_null(NO_BIRD))
+
+    rows = places.with_columns(
+        group=table.text(group_by) if group_by else table.text(*SITE_COLUMNS, required=False),
+        end_file=table.text("end path", "end file", required=False),
+        # People keep a Confidence of their own, such as "sure". Only BirdNET's is used, and checked there.
+        confidence=_numbers_or_null(table, CONFIDENCE_COLUMNS),
+        **{name: _numbers_or_null(table, columns) for name, columns in _BANDS.items()},
     )
-    cells = _label_cells(table, column, names)
-    # People keep a Confidence of their own, such as "sure". Only BirdNET's is used, and checked there.
-    confidence = table.text("confidence", required=False).str.replace(",", ".").cast(pl.Float64, strict=False)
-    groups = table.text(group_by) if group_by else None
-    spans = places.with_columns(label=cells, confidence=confidence, group=groups).cast(_SPANS)  # type: ignore[arg-type]
-    if not lists_windows and cells.has_nulls():
-        log.warning("Ignoring %d rows of %s that have no label", cells.null_count(), table.source)
-        spans = spans.drop_nulls("label")
-    listed = pl.col("label").fill_null(NO_BIRD).str.extract_all(r"[^\s;]+" if by_row_id else r"[^;]+")
-    label = pl.col("label").str.strip_chars()
-    spans = spans.with_columns(listed).explode("label")
-    spans = spans.with_columns(pl.when(~label.str.to_lowercase().is_in([NO_BIRD, ""])).then(label))
-    spans = spans.with_columns(names.resolved(spans["label"]))
+    leaves_gaps = lists_windows or labels.judges_detections or table.find("absent", "unknown")
     files = places["file"].unique(maintain_order=True).to_list()
-    spans = spans if table_name else _once(spans, table.source)  # a folder's are counted together
-    return TimedLabels(table.source, spans, files, "unchecked" if lists_windows else "absent")
+    gaps: Gaps = "unchecked" if leaves_gaps else "absent"
+    return TimedLabels(table.source, _spans(rows, labels, names), files, gaps, labels.columns)
+
+
+def _row_labels(table: Table, names: Names, column: str | None) -> RowLabels:
+    place_columns = [found for each in (_FILES, START_COLUMNS, END_COLUMNS) if (found := table.find(*each))]
+    if not column and (one_hot := read_one_hot(table, place_columns, names)):
+        return one_hot
+    labels = read_row_labels(table, names, column)
+    return labels._replace(
+        absent=labels.absent.fill_null(table.text("absent", required=False)),
+        unknown=labels.unknown.fill_null(table.text("unknown", required=False)),
+    )
+
+
+def _spans(rows: pl.DataFrame, labels: RowLabels, names: Names) -> pl.DataFrame:
+    """A span for each label of each row."""
+    cells = {PRESENT: labels.present, ABSENT: labels.absent, UNKNOWN: labels.unknown}
+    rows = rows.with_row_index("row").with_columns(**cells)
+    is_empty_list = pl.col(PRESENT).str.contains(r"^\[[\s'\"]*\]$")
+    says_nothing = pl.all_horizontal(pl.col(*cells).is_null())
+    rows = rows.with_columns(
+        pl.when(is_empty_list).then(pl.lit(NO_BIRD)).otherwise(PRESENT).alias(PRESENT),
+        pl.when(says_nothing).then(pl.lit("?")).otherwise(UNKNOWN).alias(UNKNOWN),  # a box with no label
+        complete=pl.col(PRESENT).is_not_null() & pl.col(ABSENT).is_null() & (not labels.judges_detections),
+    )
+    spans = pl.concat(
+        rows.with_columns(label=split_labels(pl.col(verdict)), verdict=pl.lit(verdict))
+        .filter(pl.col("label").list.len() > 0)
+        .explode("label")
+        for verdict in cells
+    ).sort("row", maintain_order=True)
+
+    label = pl.col("label")
+    is_class = pl.lit(names.classes_of(spans["label"]).is_not_null())
+    is_no_bird = label.str.to_lowercase() == NO_BIRD
+    is_nameless = ~is_class & (is_unsure(label) | label.str.contains(r"^\?+$"))
+    is_doubted = is_nameless | (~is_class & label.str.ends_with("?"))
+    spans = spans.with_columns(
+        label=pl.when(is_class).then(label).when(~is_no_bird & ~is_nameless).then(label.str.strip_chars_end("? ")),
+        verdict=pl.when(is_doubted | (is_no_bird & (pl.col("verdict") != PRESENT)))
+        .then(pl.lit(UNKNOWN))
+        .when(is_no_bird)
+        .then(pl.lit(ABSENT))
+        .otherwise("verdict"),
+        complete=pl.when(is_no_bird).then(pl.col("verdict") == PRESENT).otherwise(pl.col("complete") & ~is_nameless),
+    )
+    return spans.with_columns(names.resolved(spans["label"])).select(TIMED_SPANS.names()).cast(TIMED_SPANS)
 
 
 def _row_id_places(table: Table) -> pl.DataFrame:
@@ -135,36 +152,33 @@ def _row_id_places(table: Table) -> pl.DataFrame:
 
 
 def _places(table: Table, own_audio: str) -> pl.DataFrame:
-    end_column = table.text(*_ENDS).name
-    starts = _seconds(table, table.text(*_STARTS).name)
+    if _is_kaleidoscopes(table):
+        parts = [table.text(name, required=False) for name in ("indir", "folder")] + [table.text("in file")]
+        files = pl.select(pl.concat_str(parts, separator="/", ignore_nulls=True)).to_series()
+        starts, durations = (_seconds(table, table.text(name).name) for name in ("offset", "duration"))
+        return pl.DataFrame({"file": files, "start": starts, "end": (starts + durations).round(6)})
+    end_column = table.text(*END_COLUMNS).name
+    starts = _seconds(table, table.text(*START_COLUMNS).name)
     ends = _seconds(table, end_column)
     table.refuse(ends < starts, end_column, "must not come before the start")
     files = table.text(*_FILES) if table.find(*_FILES) else pl.Series([own_audio] * len(starts))
-    # In a Raven table over many files, times run on across them.
-    if offset := table.find("file offset (s)"):
+    # In a Raven table over a sequence of files, times run on across them.
+    if offset := table.find("file offset (s)", "file offset"):
         offsets = _seconds(table, offset)
-        starts, ends = offsets, (offsets + ends - starts).round(6)
-    elif table.find("begin time (s)") and files.n_unique() > 1:
-        raise FastbirdError(f"{table.source} covers several files. In Raven, add the measurement File Offset (s).")
+        return pl.DataFrame({"file": files, "start": offsets, "end": (offsets + ends - starts).round(6)})
+    if table.find("begin time (s)") and (files.n_unique() > 1 or not _is_first_file(table, files[0], own_audio)):
+        raise FastbirdError(
+            f"{table.source} may cover a sequence of files, across which its times run on. In Raven, add the "
+            "measurement File Offset (s); or, if it is of one file, name it after that."
+        )
     return pl.DataFrame({"file": files, "start": starts, "end": ends})
 
 
-def _label_cells(table: Table, column: str | None, names: Names) -> pl.Series:
-    """Where several columns name the species, as BirdNET's do, each row takes the first name that is known."""
-    if column:
-        return table.text(column, required=not table.find(column))
-    usual: Sequence[str] = [found for name in _NAMES if (found := table.find(name))]
-    if not usual and table.find("begin time (s)"):
-        usual = [name for name in table.columns if not re.fullmatch(_RAVENS_OWN, name, re.IGNORECASE)]
-        usual = usual if len(usual) == 1 else []
-    if not usual:
-        raise FastbirdError(
-            f"Cannot tell which column of {table.source} holds the labels. "
-            f"Name it with --label-column; it has: {some(table.columns, 12)}."
-        )
-    columns = [table.cells[name] for name in usual]
-    filled = next((cells for cells in columns if cells.is_not_null().any()), columns[0])
-    return pl.select(pl.coalesce(*map(names.classes_of, columns), filled)).to_series()
+def _is_first_file(table: Table, file: str, own_audio: str) -> bool:
+    """Raven names a table after the first file of its sequence."""
+    stem = re.escape(PureWindowsPath(file).stem)
+    is_named_so = re.match(rf"{stem}(?![a-z0-9])", PureWindowsPath(own_audio).name, re.IGNORECASE)
+    return bool(is_named_so) or not table.find("begin path", "begin file")
 
 
 def _seconds(table: Table, column: str) -> pl.Series:
@@ -174,3 +188,7 @@ def _seconds(table: Table, column: str) -> pl.Series:
     parts = parts.cast(pl.Float64)
     table.refuse(parts["3"].is_null(), column, "must be seconds or HH:MM:SS")
     return parts["1"].fill_null(0) * 3600 + parts["2"].fill_null(0) * 60 + parts["3"]
+
+
+def _numbers_or_null(table: Table, columns: tuple[str, ...]) -> pl.Series:
+    return table.text(*columns, required=False).str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None)

@@ -22,7 +22,9 @@ from fastbird.audio.windows import centred
 from fastbird.files.folders import Manifest, PathLike, Record, StoredFile
 from fastbird.files.learnt import parse_learnt
 from fastbird.models.scorer import Outputs, Scorer
+from fastbird.recipe.networks import FrontendSpec
 from fastbird.recipe.postprocessing import PostprocessSpec
+from fastbird.shards.provenance import completed
 
 Blend = Literal["mean", "rank"]
 SampleRate = Annotated[int, Field(ge=limits.SAMPLE_RATES[0], le=limits.SAMPLE_RATES[1])]
@@ -53,7 +55,7 @@ class ModelManifest(Manifest):
     command = "fastbird export"
 
     kind: Literal["model"] = "model"
-    format_version: int = 1
+    format_version: int = 2
     classes: list[str]
     sample_rate: SampleRate  # the members' highest
     window_samples: Samples  # the members' longest
@@ -64,6 +66,7 @@ class ModelManifest(Manifest):
     learnt: StoredFile
     request: str  # a checksum of what `export` was asked for
     versions: dict[str, str]
+    lowest_rate: int | None = None  # since format 2
     checks: dict[str, float] = Field(default_factory=dict)
 
 
@@ -95,6 +98,10 @@ class Model(Scorer):
         self.sample_rate = self.manifest.sample_rate
         self.window_samples = self.manifest.window_samples
         self.identity = hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
+        frontends = (member.recipe.get("frontend", {}) for member in self.manifest.members)
+        self.lowest_rate = self.manifest.lowest_rate or max(
+            FrontendSpec.model_validate(frontend, strict=False).lowest_rate() for frontend in frontends
+        )
         self.shares = np.array([member.share for member in self.manifest.members])
         self.batch_windows = _WINDOWS_A_TURN * host.cores()  # larger ones cost page faults
         self._threads = ThreadPoolExecutor(host.cores(), thread_name_prefix="fastbird-score")
@@ -108,7 +115,7 @@ class Model(Scorer):
 
     @cached_property
     def learnt(self) -> frozenset[str]:  # type: ignore[override]
-        return parse_learnt(self.manifest.learnt.read(self.path))
+        return completed(parse_learnt(self.manifest.learnt.read(self.path)))
 
     def load(self) -> None:
         """Compile the members now, rather than on first use."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from fastbird.models.network_scorer import NetworkScorer
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe
+from fastbird.shards.provenance import completed
 from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
 
 SETUP = "setup.json"  # the manifest, until the run is finished
@@ -27,6 +29,12 @@ METRICS = "metrics.jsonl"
 WEIGHTS = "weights.safetensors"
 OUT_OF_FOLD = "oof.parquet"
 OUT_OF_FOLD_LABELS = "oof-labels.csv"
+
+# Inputs that a run of format 1 did not record, and so cannot be told apart by.
+OWN_CODE = "own code or settings"
+OWN_STATE = "own starting weights or state"
+TAXONOMY = "taxonomy"
+SINCE_FORMAT_2 = {OWN_CODE, OWN_STATE, TAXONOMY}
 
 
 class Identity(Record):
@@ -42,9 +50,13 @@ class Identity(Record):
         arch = re.sub(r"\W+", "-", self.recipe.network.arch)
         return Path("runs") / f"{arch}-{'all' if self.fold is None else f'fold{self.fold}'}-{digest}"
 
+    def without(self, inputs: Collection[str]) -> "Identity":
+        return self.model_copy(update={"inputs": {key: self.inputs[key] for key in self.inputs if key not in inputs}})
+
     def require_same(self, stored: "Identity", folder: Path) -> None:
-        if self != stored:
-            hashed = [name for name in self.inputs | stored.inputs if self.inputs.get(name) != stored.inputs.get(name)]
+        ours = self.without(SINCE_FORMAT_2 - stored.inputs.keys())
+        if ours != stored:
+            hashed = [name for name in ours.inputs | stored.inputs if ours.inputs.get(name) != stored.inputs.get(name)]
             plain = [
                 text.removeprefix("recipe.") for text in differences(stored, self) if not text.startswith("inputs.")
             ]
@@ -56,13 +68,14 @@ class RunManifest(Manifest):
     command = "fastbird train"
 
     kind: Literal["run"] = "run"
-    format_version: int = 1
+    format_version: int = 2
     identity: Identity
     classes: list[str]
     data_path: str  # relative to the run
     micro_batch: int
     steps: int
     versions: dict[str, str]
+    lowest_rate: int | None = None  # of audio that it can score; since format 2
     metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the epoch that was kept
 
 
@@ -94,13 +107,17 @@ class Run:
 
     @property
     def out_of_fold(self) -> pl.DataFrame:
-        """A scores table of the held-out recordings' openings, or with timed labels of their windows."""
+        """A scores table of the held-out recordings' first windows, or with timed labels of all their windows."""
         return pl.read_parquet(inside(self.path, OUT_OF_FOLD), glob=False)
 
     @cached_property
     def learnt(self) -> frozenset[str]:
-        """The audio hashes of all the recordings that shaped these weights."""
-        return parse_learnt(inside(self.path, LEARNT).read_bytes())
+        """Entries for all the recordings that shaped these weights."""
+        return completed(parse_learnt(inside(self.path, LEARNT).read_bytes()), [self.path / self.manifest.data_path])
+
+    @property
+    def lowest_rate(self) -> int:
+        return self.manifest.lowest_rate or self.recipe.frontend.lowest_rate()
 
     @cached_property
     def weights_sha256(self) -> str:
@@ -116,9 +133,10 @@ class Run:
         return network.eval().requires_grad_(False)
 
     def scorer(self, device: str = "cpu") -> NetworkScorer:
-        return NetworkScorer(
-            self.network().to(choose_device(device)), self.recipe, self.classes, self.weights_sha256, self.learnt
-        )
+        network = self.network().to(choose_device(device))
+        scorer = NetworkScorer(network, self.recipe, self.classes, self.weights_sha256, self.learnt)
+        scorer.lowest_rate = self.lowest_rate
+        return scorer
 
     def data(self) -> ShardSet:
         """The shard set that it was trained on: where it was then, or in `shards/`."""

@@ -20,7 +20,8 @@ class Scorer(ABC):
     window_samples: int
     identity: str  # differs between any two scorers that could give different scores
     postprocess: Sequence[PostprocessSpec] = ()
-    learnt: frozenset[str] = frozenset()  # audio hashes of the recordings behind its weights
+    learnt: frozenset[str] = frozenset()  # entries for the recordings behind its weights
+    lowest_rate = 0  # of audio that it can score
     batch_windows = 64  # that it is best given at once
 
     @property

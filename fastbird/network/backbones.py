@@ -40,7 +40,13 @@ class Backbone(nn.Module):
 class TimmBackbone(Backbone):
     def __init__(self, name: str, drop_path: float, pretrained: bool, weights: Path | None) -> None:
         super().__init__()
-        options: dict[str, Any] = {"in_chans": 1, "num_classes": 0, "pretrained": pretrained and not weights}
+        # The head has the recipe's dropout. Some of timm's networks would add their own.
+        options: dict[str, Any] = {
+            "in_chans": 1,
+            "num_classes": 0,
+            "drop_rate": 0.0,
+            "pretrained": pretrained and not weights,
+        }
         try:
             self.model = timm.create_model(name, drop_path_rate=drop_path, **options)
         except TypeError:

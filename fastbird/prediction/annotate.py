@@ -22,9 +22,8 @@ from fastbird.files.scores import (
     scores_frame,
 )
 from fastbird.labels import birdnet
-from fastbird.labels.matching import match_files
-from fastbird.labels.metadata import ANY_CALL
-from fastbird.labels.taxonomy import Names
+from fastbird.labels.matching import match_files, renamed
+from fastbird.labels.taxonomy import ANY_CALL, Names
 from fastbird.models.opening import open_scorer
 from fastbird.models.scorer import Scorer
 from fastbird.options import checks_options
@@ -110,7 +109,7 @@ def read_outside(path: Path, data: ShardSet) -> tuple[TableName, pl.DataFrame]:
     if birdnet.is_results(path):
         results = birdnet.read_results(path, names)
         found = _files(results.files, data, path)
-        detections = results.spans.with_columns(pl.col("file").replace_strict(found, default=None)).drop_nulls("file")
+        detections = renamed(results.spans, found, data.index["file"])
         rows = data.index.filter(pl.col("file").is_in(list(found.values())))
         seconds = dict(zip(rows["file"], rows["samples"] / data.manifest.sample_rate, strict=True))
         labels = detections["label"].unique().sort().to_list()

@@ -13,7 +13,7 @@ import polars as pl
 
 from fastbird.errors import FastbirdError, some
 from fastbird.files.tables import read_table, read_text
-from fastbird.labels.metadata import NO_BIRD
+from fastbird.labels.taxonomy import NO_BIRD
 from fastbird.models.scorer import ROW_SECONDS
 from fastbird.prediction.postprocess import decided
 from fastbird.prediction.predictor import Outcome

@@ -99,6 +99,7 @@ class Paced(Scorer):
         self.postprocess = model.postprocess
         self.sample_rate = model.sample_rate
         self.window_samples = model.window_samples
+        self.lowest_rate = model.lowest_rate
         self.batch_windows = model.batch_windows
         self._model = model
         self._windows_left = windows

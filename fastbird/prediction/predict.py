@@ -1,9 +1,11 @@
 """`predict`: score folders of recordings."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,30 +14,31 @@ import polars as pl
 from pydantic import PositiveFloat, PositiveInt
 
 import fastbird
-from fastbird.errors import FastbirdError
-from fastbird.files.finding import named_audio, printable
+from fastbird.errors import FastbirdError, report_problem, some
+from fastbird.files.finding import Listing, list_audio, name_under, printable
 from fastbird.files.folders import PathLike, as_list
 from fastbird.files.learnt import path_beside, write_learnt
+from fastbird.files.ledger import LEDGER, ledger_path, read_ledger, shortfalls
 from fastbird.files.outputs import claimed
-from fastbird.files.scores import embeddings_frame, ledger_path, read_scores, scores_frame, write_parts
+from fastbird.files.scores import embeddings_frame, read_scores, scores_frame, write_parts
 from fastbird.files.tables import write_table
 from fastbird.models.exported import Blend
 from fastbird.models.opening import open_scorer
 from fastbird.models.scorer import Scorer
 from fastbird.options import checks_options
 from fastbird.prediction.kaggle_submission import submit
-from fastbird.prediction.predictor import Outcome, Predictor
-from fastbird.prediction.resume import Progress, kept_progress
+from fastbird.prediction.predictor import Predictor
+from fastbird.prediction.resume import Progress, kept_progress, stamp_of
+from fastbird.shards.provenance import rate_entry
 
 log = logging.getLogger(__name__)
 
-_LEDGER = {"file": pl.String, "status": pl.String, "seconds": pl.Float64, "problem": pl.String}
 _ROWS_A_PART = 4096
 
 
 @dataclass(frozen=True)
 class Predictions:
-    files: pl.DataFrame  # the ledger: file, status (analysed, partial or skipped), seconds, problem, path
+    files: pl.DataFrame  # the ledger
     path: Path | None = None
     _in_memory: pl.DataFrame | None = field(default=None, repr=False)
 
@@ -45,10 +48,9 @@ class Predictions:
         return read_scores(self.path) if self._in_memory is None else self._in_memory  # type: ignore[arg-type]
 
     def summary(self) -> dict[str, Any]:
-        problems = {status: self.files.filter(status=status)["file"].to_list() for status in ("partial", "skipped")}
         analysed = self.files.filter(status="analysed").height
         hours = self.files["seconds"].sum() / 3600
-        return {"path": str(self.path), "analysed": analysed, "hours": hours} | problems
+        return {"path": str(self.path), "analysed": analysed, "hours": hours} | shortfalls(self.files)
 
 
 @checks_options()
@@ -69,8 +71,8 @@ def predict(
 ) -> Predictions:
     """Score every window of the audio files in or under `paths`, with an exported model or a run.
 
-    With `out` (.csv or .parquet) memory stays flat, a ledger is written beside it, and the same call carries on
-    after a kill. `hop` is in seconds. `channel` counts from 1; by default channels are averaged. A file that
+    With `out` (.csv or .parquet) memory stays flat, a ledger is written beside it, and the same call scores only
+    the files that are new. `hop` is in seconds. `channel` counts from 1; by default channels are averaged. A file that
     cannot be read is named and skipped; with `strict` it is an error. The last three are for submissions.
     """
     given = [Path(path) for path in as_list(paths)]
@@ -78,11 +80,14 @@ def predict(
     embeddings = Path(embeddings) if embeddings else None
     _check(format, out, embeddings, hop, any(option is not None for option in (sample, blend, minutes)))
     scorer = open_scorer(model, device)
-    files = named_audio(given)
+    listing = list_audio(given)
+    for name, (_, problem) in listing.problems.items():
+        report_problem(name, problem, strict)
     if format == "kaggle":
-        table, outcomes = submit(given, files, scorer, out, sample, blend, minutes, channel, strict)
-        return Predictions(_ledger(outcomes, files), out, table)
-    if not files:
+        table, outcomes = submit(given, listing.audio, scorer, out, sample, blend, minutes, channel, strict)
+        rows = [(*outcome, printable(listing.audio[outcome.file]), channel, None) for outcome in outcomes]
+        return Predictions(pl.DataFrame(rows, LEDGER, orient="row"), out, table)
+    if not (listing.audio or listing.problems):
         raise FastbirdError(f"There are no audio files in {', '.join(map(str, given))}.")
 
     keep = ["probabilities", *(["embeddings"] if embeddings else [])]
@@ -92,26 +97,39 @@ def predict(
         receipts = {path: stack.enter_context(claimed(path)) for path in targets}
         for path, receipt in receipts.items():
             receipt.require_replaceable(path)
-        settings = ascii((fastbird.__version__, scorer.identity, predictor.hop, channel, keep))
-        progress = stack.enter_context(kept_progress(out, settings))
-        _score_new(files, predictor, progress, channel, strict)
-        ledger = _ledger(map(progress.outcome, files), files)
-        if (ledger["status"] == "skipped").all():
+        settings = (
+            fastbird.__version__,
+            scorer.identity,
+            scorer.classes,
+            scorer.postprocess,
+            predictor.hop,
+            channel,
+            keep,
+        )
+        progress = stack.enter_context(kept_progress(out, ascii(settings)))
+        earlier = _with_scores(read_ledger(out if out and out.exists() else None))
+        _score_new(listing.audio, predictor, progress, channel, strict)
+        ledger = _ledger(listing, given, earlier, progress, channel, targets)
+        if _with_scores(ledger).is_empty():
+            if out and not out.exists():
+                with receipts[ledger_path(out)].writing(ledger_path(out)) as scratch:
+                    write_table(ledger, scratch)
             raise FastbirdError("None of the audio files could be read.")
 
-        for written in filter(None, (out, embeddings)):
-            write_learnt(path_beside(written), scorer.learnt)
+        if out and (dropped := _not_among(earlier, _with_scores(ledger))).height:
+            _set_aside(out, embeddings, dropped)
+        for table_path in filter(None, (out, embeddings)):
+            write_learnt(path_beside(table_path), scorer.learnt and {*scorer.learnt, rate_entry(scorer.sample_rate)})
         if embeddings:
             with receipts[embeddings].writing(embeddings) as scratch:
-                write_parts(
-                    (embeddings_frame(*part) for part in _parts(files, progress, "embeddings")), scratch, ".parquet"
-                )
-        scores = (scores_frame(*part, scorer.classes) for part in _parts(files, progress, "probabilities"))
+                parts = (embeddings_frame(*part) for part in _parts(ledger, progress, "embeddings"))
+                write_parts(parts, scratch, ".parquet")
+        scores = (scores_frame(*part, scorer.classes) for part in _parts(ledger, progress, "probabilities"))
         if out is None:
             return Predictions(ledger, None, pl.concat(scores))
-        with receipts[out].writing(out) as scratch, receipts[ledger_path(out)].writing(ledger_path(out)) as listing:
+        with receipts[out].writing(out) as scratch, receipts[ledger_path(out)].writing(ledger_path(out)) as beside:
             write_parts(scores, scratch, out.suffix.lower())
-            write_table(ledger, listing)
+            write_table(ledger, beside)
     return Predictions(ledger, out)
 
 
@@ -131,22 +149,86 @@ def _check(format: str, out: Path | None, embeddings: Path | None, hop: float | 
 def _score_new(
     files: Mapping[str, Path], predictor: Predictor, progress: Progress, channel: int | None, strict: bool
 ) -> None:
-    stamps = {name: progress.stamp(path) for name, path in files.items()}
-    new = [name for name in files if not progress.has(name, stamps[name])]
+    stamps = {name: stamp_of(path) for name, path in files.items()}
+    new = {name: path for name, path in files.items() if not progress.has(path, stamps[name])}
     if done := len(files) - len(new):
         log.info("Carrying on after %d finished files", done)
-    for scored in predictor.score_files({name: files[name] for name in new}, channel, strict, done):
-        progress.add(scored, stamps[scored.outcome.file])
+    for scored in predictor.score_files(new, channel, strict, done):
+        progress.add(files[scored.outcome.file], scored, stamps[scored.outcome.file])
     progress.commit()
 
 
+def _ledger(
+    listing: Listing,
+    given: Sequence[Path],
+    earlier: pl.DataFrame,
+    progress: Progress,
+    channel: int | None,
+    outputs: Sequence[Path],
+) -> pl.DataFrame:
+    """Every file under the given folders, and those that had scores there and are out of reach now."""
+
+    def scored(paths: Mapping[str, Path]) -> pl.DataFrame:
+        found = [
+            (name, key, progress.finished(key)) for name, key in zip(paths, map(printable, paths.values()), strict=True)
+        ]
+        rows = [(name, *one[:3], key, channel, one.checksum) for name, key, one in found if one]
+        return pl.DataFrame(rows, LEDGER, orient="row")
+
+    present = scored(listing.audio)
+    roots = [Path(os.path.abspath(path)) for path in given]  # noqa: PTH100 (as they are listed)
+    gone = [path for path in map(Path, _not_among(earlier, present)["path"]) if any(map(path.is_relative_to, roots))]
+    for path in gone:
+        progress.note_kept(printable(path), "not found")
+    progress.commit()
+    if (kept := scored({name_under(path, listing.root): path for path in gone})).height:
+        log.warning("Keeping the earlier scores of %d files that are not found now: %s", len(kept), some(kept["file"]))
+
+    own = {path.resolve() for path in outputs}
+    unread = [(name, "skipped", problem, path) for name, (path, problem) in listing.problems.items()]
+    unread += [
+        (name, "ignored", "not audio", path) for name, path in listing.others.items() if path.resolve() not in own
+    ]
+    rows = [(name, status, 0.0, problem, printable(path), None, None) for name, status, problem, path in unread]
+    every = pl.concat([present, kept, pl.DataFrame(rows, LEDGER, orient="row")])
+    return every.unique("file", keep="first").sort("file")
+
+
+def _with_scores(ledger: pl.DataFrame) -> pl.DataFrame:
+    return ledger.filter(pl.col("status").is_in(["analysed", "partial"]))
+
+
+def _not_among(earlier: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
+    """The earlier files that the ledger has neither at their path nor, moved, at a new one."""
+    new = ledger.join(earlier, "path", "anti")
+    return earlier.join(ledger, "path", "anti").join(new, "checksum", "anti")
+
+
+def _set_aside(out: Path, embeddings: Path | None, dropped: pl.DataFrame) -> None:
+    """Rename a result that holds scores which the new one will not."""
+
+    def renamed(path: Path, number: int) -> Path:
+        return path.with_name(f"{path.stem}.earlier-{number}{path.suffix}")
+
+    tables = [path for path in (out, embeddings) if path and path.exists()]
+    number = next(number for number in count(1) if not any(renamed(path, number).exists() for path in tables))
+    for path in tables:
+        for beside in (ledger_path, path_beside, Path):
+            if beside(path).exists():
+                beside(path).rename(beside(renamed(path, number)))
+    log.warning(
+        f"{out} had scores of {len(dropped)} files that are not scored now ({some(dropped['file'], 3)}), "
+        f"and is kept as {renamed(out, number)}"
+    )
+
+
 def _parts(
-    files: Iterable[str], progress: Progress, output: str
+    ledger: pl.DataFrame, progress: Progress, output: str
 ) -> Iterator[tuple[Sequence[tuple[str, float, float]], np.ndarray]]:
     rows: list[tuple[str, float, float]] = []
     values: list[np.ndarray] = []
-    for file in files:
-        for times, piece in progress.pieces(file, output):
+    for file, path in _with_scores(ledger)["file", "path"].iter_rows():
+        for times, piece in progress.pieces(path, output):
             if len(rows) >= _ROWS_A_PART:
                 yield rows, np.concatenate(values)
                 rows = []
@@ -154,8 +236,3 @@ def _parts(
             rows += [(file, start, end) for start, end in times.tolist()]
             values.append(piece)
     yield rows, np.concatenate(values)
-
-
-def _ledger(outcomes: Iterable[Outcome], files: Mapping[str, Path]) -> pl.DataFrame:
-    ledger = pl.DataFrame(list(outcomes), _LEDGER, orient="row")
-    return ledger.with_columns(path=pl.Series([printable(files[name]) for name in ledger["file"]], dtype=pl.String))

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -54,7 +55,10 @@ class Predictor:
         self, files: Mapping[str, Path], channel: int | None, strict: bool, done: int = 0
     ) -> Iterator[Scored]:
         """Audio files by name, with a progress bar that starts at `done`. Each file with a problem is named."""
-        recordings = ((name, AudioFile(path, self.scorer.sample_rate, channel)) for name, path in files.items())
+        read = partial(
+            AudioFile, sample_rate=self.scorer.sample_rate, channel=channel, lowest_rate=self.scorer.lowest_rate
+        )
+        recordings = ((name, read(path)) for name, path in files.items())
         with closing(self.run(recordings)) as results:
             for scored in tqdm(results, "predict", done + len(files), initial=done, unit="file", disable=None):
                 if scored.outcome.problem:

@@ -34,9 +34,10 @@ def recipes(name: PathLike | None = None, *, overrides: Mapping[str, Any] | None
 def load_recipe(recipe: PathLike | Recipe = "sumix", overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A built-in recipe by name, a TOML file or a `Recipe`, with overrides such as `{"update.lr": 3e-4}`.
 
-    An entry of a list is addressed by its kind: `waveform.sumix.p`.
+    An entry of a list is addressed by its kind: `waveform.sumix.p`. One that is absent is added, and
+    `False` or "none" switches an entry or an optional key off.
     """
-    values = recipe.model_dump(mode="json") if isinstance(recipe, Recipe) else _resolve(str(recipe), Path(), ())
+    values = recipe.model_dump(mode="json") if isinstance(recipe, Recipe) else _resolve(str(recipe))
     for key, value in (overrides or {}).items():
         _assign(values, key, value)
     try:
@@ -61,22 +62,43 @@ def differences(stored: BaseModel, wanted: BaseModel) -> list[str]:
     return [f"{key} {then.get(key)}, not {now.get(key)}" for key in then | now if then.get(key) != now.get(key)]
 
 
-def _resolve(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    path = (_BUILTIN / f"{name}.toml" if name in builtin_names() else beside / name).resolve()
-    if path in children:
-        raise FastbirdError(f"The recipe {name} extends itself.")
-    if not path.is_file():
-        raise FastbirdError(
-            f"The recipe {name} is neither a file nor built in ({', '.join(builtin_names())})."
-            + did_you_mean(name, builtin_names())
-        )
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise FastbirdError(f"The recipe {name} is not valid TOML in UTF-8: {error}.") from error
-    if "extends" not in values:
-        return _merged({"network": {"head": {"kind": "linear"}}}, values)  # so that its dropout can be set alone
-    return _merged(_resolve(str(values.pop("extends")), path.parent, (*children, path)), values)
+def names_a_network(recipe: PathLike | Recipe) -> bool:
+    """Whether a recipe of the user's own says which network to train."""
+    if isinstance(recipe, Recipe):
+        return True
+    own = [values for path, values in _lineage(str(recipe)) if path.parent != _BUILTIN.resolve()]
+    return any(isinstance(network := values.get("network"), dict) and "arch" in network for values in own)
+
+
+def _lineage(name: str) -> list[tuple[Path, dict[str, Any]]]:
+    """A recipe's file and values, then those of each parent that it extends."""
+    found: dict[Path, dict[str, Any]] = {}
+    beside = Path()
+    while True:
+        path = (_BUILTIN / f"{name}.toml" if name in builtin_names() else beside / name).resolve()
+        if path in found:
+            raise FastbirdError(f"The recipe {name} extends itself.")
+        if not path.is_file():
+            raise FastbirdError(
+                f"The recipe {name} is neither a file nor built in ({', '.join(builtin_names())})."
+                + did_you_mean(name, builtin_names())
+            )
+        try:
+            found[path] = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise FastbirdError(f"The recipe {name} is not valid TOML in UTF-8: {error}.") from error
+        if "extends" not in found[path]:
+            return list(found.items())
+        name = str(found[path].pop("extends"))
+        beside = path.parent
+
+
+def _resolve(name: str) -> dict[str, Any]:
+    # The default entries are spelt out, so that their keys can be set.
+    values: dict[str, Any] = {"network": {"head": {"kind": "linear"}}, "loss": [{"kind": "bce"}]}
+    for _, own in reversed(_lineage(name)):
+        values = _merged(values, own)
+    return values
 
 
 def _merged(parent: Any, child: Any) -> Any:
@@ -91,24 +113,44 @@ def _merged(parent: Any, child: Any) -> Any:
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     *path, last = key.split(".")
     node: Any = values
-    for name in path:
+    for depth, name in enumerate(path):
         if isinstance(node, list):
-            entries = {entry.get("kind"): entry for entry in node if isinstance(entry, dict)}
-            if name not in entries:
-                kinds = list(map(str, entries))
-                raise FastbirdError(
-                    f"Cannot set {key}: that list has {', '.join(kinds) or 'no entry'}.{did_you_mean(name, kinds)}"
-                )
-            node = entries[name]
+            node = _entry(node, name, path[depth - 1], key)
         elif isinstance(node, dict):
             if node.get(name) is None:
                 node[name] = [] if node is values and name in _LISTS else {}
             node = node[name]
+    is_off = value is None or (isinstance(value, str) and value.lower() in ("none", "off"))
+    if isinstance(node, list) and path[0] in _LISTS and (is_off or isinstance(value, bool | dict)):
+        entry = _entry(node, last, path[0], key)
+        if is_off or value is False:
+            node.remove(entry)
+        else:
+            entry.update(value if isinstance(value, dict) else {})
+        return
     if not isinstance(node, dict):
         raise FastbirdError(f"Cannot set {key}: name one value, as in update.lr or waveform.sumix.p.")
     if last == "kind" and node.get(last, value) != value:
         node.clear()  # the other kind's settings do not apply
-    node[last] = _merged(node.get(last), value)
+    if isinstance(value, bool) and list(specs_in(_follow([*path, last])[2])):  # a switch for a whole table or list
+        is_off, value = not value, {}
+    if is_off:
+        node[last] = [] if key in _LISTS else None
+    else:
+        node[last] = _merged(node.get(last), value)
+
+
+def _entry(entries: list[Any], kind: str, slot: str, key: str) -> dict[str, Any]:
+    """The entry of a kind in one of the recipe's lists. If there is none, it is added at the end."""
+    kinds = kinds_in(Recipe.model_fields[slot].annotation) if slot in _LISTS else []
+    if kind not in kinds:
+        raise FastbirdError(
+            f"Cannot set {key}: {slot} takes {', '.join(kinds) or 'no kind'}.{did_you_mean(kind, kinds)}"
+        )
+    found = [entry for entry in entries if isinstance(entry, dict) and entry.get("kind") == kind]
+    if not found:
+        entries.append({"kind": kind})
+    return found[0] if found else entries[-1]
 
 
 def explain(error: ValidationError) -> str:

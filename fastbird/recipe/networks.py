@@ -23,9 +23,21 @@ class FrontendSpec(Spec):
 
     @model_validator(mode="after")
     def _within_band(self) -> Self:
-        if not self.f_min < (self.f_max or self.sample_rate / 2) <= self.sample_rate / 2:
+        if not self.f_min < self.top_hz <= self.sample_rate / 2:
             raise ValueError("f_min must be below f_max, and f_max at most half the sample rate")
         return self
+
+    @property
+    def top_hz(self) -> float:
+        return self.f_max or self.sample_rate / 2
+
+    def lowest_rate(self, usual_source_rate: float | None = None) -> int:
+        """The sample rate that holds half of the band that was heard in training, given its recordings' own rate.
+
+        Where that is not known, only a rate above 48 kHz is taken to have been chosen for what it holds.
+        """
+        source_rate = usual_source_rate or (self.sample_rate if self.sample_rate > 48_000 else 0)
+        return max(int(min(self.top_hz, source_rate / 2)), int(2 * self.f_min) + 1)
 
     @property
     def height(self) -> int:

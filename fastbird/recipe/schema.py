@@ -44,6 +44,7 @@ class ValidationSpec(Spec):
 class Recipe(Spec):
     epochs: PositiveInt = 200  # passes over the labelled recordings
     batch_size: Annotated[int, Field(ge=2, le=65_536)] = 336  # rows in a step, over all ranks
+    needs_init: bool = False  # it fine-tunes, and is refused without --init
     plan: PlanSpec = PlanSpec()
     targets: TargetsSpec = TargetsSpec()
     waveform: tuple[WaveformSpec, ...] = ()

@@ -5,20 +5,22 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 import polars as pl
 
 from fastbird import limits
 from fastbird.errors import FastbirdError, some
-from fastbird.files.finding import AUDIO_SUFFIXES, find_files
+from fastbird.files.finding import list_audio
 from fastbird.files.scores import require_class_names
-from fastbird.files.tables import read_table
 from fastbird.labels.folder_names import from_folders
-from fastbird.labels.matching import FileMatcher, match_files, refuse_shared_matches
-from fastbird.labels.metadata import NO_BIRD, read_metadata
-from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, normalise_name, read_taxonomy, taxa_of
-from fastbird.labels.timed import KNOWN_COLUMNS, Gaps, is_timed, read_timed
+from fastbird.labels.knowledge import ABSENT, PRESENT, UNKNOWN, Gaps
+from fastbird.labels.matching import FileMatcher, match_files, renamed
+from fastbird.labels.metadata import RecordingLabels
+from fastbird.labels.reading import announce, read_labels, read_timed
+from fastbird.labels.recordings import catalogue_numbers
+from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, normalise_name, read_taxonomy
 from fastbird.shards.shardset import Labelling
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,9 @@ _RECORDINGS = pl.Schema(
         "rating": pl.Float32(),
         "license": pl.String(),
         "source": pl.String(),  # recordings with the same one share a fold
+        "unknown": _NAMES,
+        "site": pl.String(),  # as do these
+        "catalogue": pl.String(),  # its number there, where its name does not say
     }
 )
 _BY_FOLDER = "folder"
@@ -56,7 +61,7 @@ class Catalog:
     recordings: pl.DataFrame
     labelling: Labelling
     left_out: dict[str, str] = field(default_factory=dict)  # why, by file
-    spans: pl.DataFrame | None = None  # file, start, end, label
+    spans: pl.DataFrame | None = None  # with the columns of TIMED_SPANS
     taxonomy: dict[str, Taxon] = field(default_factory=dict)  # its keys are the classes, in order
     paths: dict[str, Path] = field(default_factory=dict)  # by file
 
@@ -64,12 +69,16 @@ class Catalog:
 def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     if not src.is_dir():
         raise FastbirdError(f"{src} is not a folder. Point --src at the folder of recordings.")
-    if not (paths := find_files(src, AUDIO_SUFFIXES)):
-        raise FastbirdError(f"{src} holds no audio files.")
+    listing = list_audio([src], repeats=True)
+    problems = {name: problem for name, (_, problem) in listing.problems.items()}
+    if not (paths := listing.audio):
+        raise FastbirdError(f"{src} holds no audio files. {some(map(': '.join, problems.items()), 1)}".strip())
     if sum(map(bool, (options.metadata, options.labels, options.unlabelled))) > 1:
         raise FastbirdError("Give only one of --metadata, --labels and --unlabelled.")
-    if (options.gaps or options.label_column) and not options.labels:
-        raise FastbirdError("--gaps and --label-column go with --labels.")
+    if options.gaps and not options.labels:
+        raise FastbirdError("--gaps goes with --labels.")
+    if options.label_column and not (options.labels or options.metadata):
+        raise FastbirdError("--label-column goes with --labels or --metadata.")
     if options.unlabelled:
         if options.group_by not in (None, _BY_FOLDER):
             raise FastbirdError("With --unlabelled there is no table, so --group-by can only be folder.")
@@ -84,10 +93,11 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
         catalog.recordings = catalog.recordings.with_columns(source=pl.Series(folders, dtype=pl.String))
     catalog.recordings = catalog.recordings.sort("file")
     catalog.paths = paths
+    catalog.left_out |= problems
     return catalog
 
 
-def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog:
+def _labelled(src: Path, files: Mapping[str, Path], options: LabelOptions) -> Catalog:
     class_table = options.classes or _beside(src, ["taxonomy.csv", "sample_submission.csv"])
     listed = read_taxonomy(class_table) if class_table else {}
     reference = options.taxonomy or _beside(src, ["eBird_Taxonomy*.csv"])
@@ -98,13 +108,13 @@ def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog
     if options.labels:
         catalog = _from_timed(options.labels, files, names, options)
     elif metadata := options.metadata or _beside(src, [glob.escape(stem) + end for end in ("_metadata.csv", ".csv")]):
-        catalog = _from_metadata(metadata, files, names, options.group_by)
+        catalog = _from_metadata(metadata, files, names, options)
     else:
         catalog = _from_folders(src, files, names, options.group_by)
 
     rows = catalog.recordings
     found = sorted(set(rows["primary"].drop_nulls()))
-    if options.labels or not catalog.taxonomy:  # in metadata, a secondary label alone makes no class
+    if catalog.spans is not None or not catalog.taxonomy:  # in metadata, a secondary label alone makes no class
         found = sorted({*found, *(label for labels in rows["secondary"] for label in labels)})
     if options.classes and found and not set(listed) & set(found):
         raise FastbirdError(f"{options.classes} lists none of the recordings' labels ({some(found)}).")
@@ -115,7 +125,10 @@ def _labelled(src: Path, files: Iterable[str], options: LabelOptions) -> Catalog
 
 
 def _beside(src: Path, patterns: Iterable[str]) -> Path | None:
-    return next((path for pattern in patterns for path in sorted(src.parent.glob(pattern)) if path.is_file()), None)
+    """The first file beside `src` that fits a pattern, in any letter case."""
+    neighbours = sorted(src.parent.glob("*"))
+    fitting = (path for pattern in patterns for path in neighbours if fnmatch(path.name.casefold(), pattern.casefold()))
+    return next((path for path in fitting if path.is_file()), None)
 
 
 def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list[str]:
@@ -138,12 +151,6 @@ def _classes(listed: Taxonomy, table: Path | None, found: Sequence[str]) -> list
 def _keep_classes(catalog: Catalog, classes: Sequence[str]) -> None:
     rows = catalog.recordings
     valid = set(classes)
-    present = {label for labels in rows.select(pl.concat_list("primary", "secondary")).to_series() for label in labels}
-    if lone := sorted({label for labels in rows["absent"] for label in labels} - present - valid):
-        raise FastbirdError(
-            f"There are only negative examples of {some(lone)}. Add a folder of positive ones, such as "
-            f"{lone[0]}/, or move them to noise/."
-        )
     if not classes:
         raise FastbirdError("No recording has a label. For noise or soundscapes, add --unlabelled.")
     kept = rows.filter(pl.col("primary").is_in(classes).fill_null(True))
@@ -153,7 +160,11 @@ def _keep_classes(catalog: Catalog, classes: Sequence[str]) -> None:
     secondary = [sorted(set(labels) & valid - {primary}) for primary, labels in kept["primary", "secondary"].rows()]
     catalog.recordings = kept.with_columns(pl.Series("secondary", secondary, dtype=_NAMES))
     if catalog.spans is not None:
-        catalog.spans = catalog.spans.with_columns(pl.when(pl.col("label").is_in(classes)).then("label"))
+        # Where only another bird is marked, no class is present. Any other verdict on it says nothing.
+        is_stranger = ~pl.col("label").is_in(classes).fill_null(True)
+        spans = catalog.spans.filter(~is_stranger | (pl.col("complete") & (pl.col("verdict") == PRESENT)))
+        verdict = pl.when(is_stranger).then(pl.lit(ABSENT)).otherwise("verdict")
+        catalog.spans = spans.with_columns(pl.when(~is_stranger).then("label"), verdict=verdict)
 
 
 def _recordings(rows: Iterable[Mapping[str, object]]) -> pl.DataFrame:
@@ -169,56 +180,82 @@ def _from_folders(src: Path, files: Iterable[str], names: Names, group_by: str |
             f"{src} has no labels. Give --metadata or --labels, put each species in its own folder, "
             "or add --unlabelled."
         )
+    present = {label for row in rows for label in (row["primary"], *row["secondary"])}
+    if lone := sorted({label for row in rows for label in row["absent"] if not names.find(label)} - present):
+        raise FastbirdError(
+            f"There are only negative examples of {some(lone)}. Add a folder of positive ones, such as "
+            f"{lone[0]}/, or move them to noise/."
+        )
     log.info("Labels from folder names")
     return Catalog(_recordings(rows), "recordings", left_out)
 
 
-def _from_metadata(path: Path, files: Iterable[str], names: Names, group_by: str | None) -> Catalog:
-    log.info("Labels from %s", path)
-    table = read_table(path, KNOWN_COLUMNS)
-    if is_timed(table):
+def _from_metadata(path: Path, files: Mapping[str, Path], names: Names, options: LabelOptions) -> Catalog:
+    group_by = None if options.group_by == _BY_FOLDER else options.group_by
+    labels = read_labels(path, names, options.label_column, group_by)
+    if not isinstance(labels, RecordingLabels):
         raise FastbirdError(f"{path} has times. Give it as --labels.")
-    rows = read_metadata(table)
-    matcher = FileMatcher(files)
-    rows = rows.with_columns(source=table.text(group_by) if group_by not in (None, _BY_FOLDER) else "author")
-    matched = pl.Series("file", [matcher.find(*row) for row in rows["file", "primary"].rows()], dtype=pl.String)
-    refuse_shared_matches(dict(zip(rows["file"], matched, strict=True)), str(path))
-    _report_missing(rows["file"].filter(matched.is_null()).to_list(), rows.height, path)
-    secondary = [[names.find(label) or label for label in labels] for labels in rows["secondary"].to_list()]
-    rows = rows.with_columns(
-        primary=names.resolved(rows["primary"]),
-        secondary=pl.Series(secondary, dtype=_NAMES),
-    )
-    is_bird = pl.col("primary").str.to_lowercase() != NO_BIRD
-    rows = rows.with_columns(matched, pl.when(is_bird).then("primary")).drop_nulls("file")
+    announce(labels)
+    rows = _with_their_audio(labels, files)
     if repeats := rows.height - rows["file"].n_unique():
         log.warning("%d rows of %s repeat a file; further labels become secondary", repeats, path.name)
-    recordings = rows.group_by("file", maintain_order=True).agg(
-        pl.exclude("secondary").drop_nulls().first(),
-        pl.concat_list("primary", "secondary").explode().drop_nulls().alias("secondary"),
-    )
-    listed = set(recordings["file"])
+    listed = set(rows["file"])
     left_out = {file: f"no row in {path.name}" for file in files if file not in listed}
-    return Catalog(_recordings(recordings.to_dicts()), "recordings", left_out, taxonomy=taxa_of(table))
+
+    says_something = pl.col("complete") | (pl.concat_list("present", "absent").list.len() > 0)
+    is_in_doubt = (pl.concat_list("present", "absent").list.len() == 0) & (pl.col("unknown").list.len() > 0)
+    usable = rows.filter(says_something & ~is_in_doubt)
+    left_out |= dict.fromkeys(sorted(listed - set(usable["file"])), "its label is doubtful or not reviewed")
+    recordings = usable.group_by("file", maintain_order=True).agg(
+        pl.col("author", "rating", "license", "site", "catalogue", "group").drop_nulls().first(),
+        pl.col("absent", "unknown").explode().drop_nulls(),
+        primary=pl.col("present").explode().drop_nulls().first(),
+        secondary=pl.concat_list("present", "background").explode().drop_nulls(),
+    )
+    recordings = recordings.with_columns(
+        source="group" if group_by else "author",
+        site=pl.when(not options.group_by).then("site"),
+        catalogue=pl.when(catalogue_numbers(recordings["file"]).is_null()).then("catalogue"),
+    )
+    taxonomy = labels.taxa or dict.fromkeys(recordings["primary"].drop_nulls(), Taxon())
+    return Catalog(_recordings(recordings.to_dicts()), "recordings", left_out, taxonomy=taxonomy)
 
 
-def _from_timed(path: Path, files: Iterable[str], names: Names, options: LabelOptions) -> Catalog:
+def _with_their_audio(labels: RecordingLabels, files: Mapping[str, Path]) -> pl.DataFrame:
+    """The rows that have audio, under its name. xeno-canto's downloads keep only the number of the table's name."""
+    rows = labels.rows
+    matcher = FileMatcher(files)
+    by_name = pl.Series(matcher.match(rows["file"], labels.source, rows["present"].list.first()), dtype=pl.String)
+    matched = by_name.fill_null(pl.Series(matcher.by_catalogue(rows["catalogue"]), dtype=pl.String))
+    _report_missing(rows["file"].filter(matched.is_null()).to_list(), rows.height, Path(labels.source))
+    return rows.with_columns(file=matched).drop_nulls("file")
+
+
+def _from_timed(path: Path, files: Mapping[str, Path], names: Names, options: LabelOptions) -> Catalog:
     group_by = None if options.group_by == _BY_FOLDER else options.group_by
     timed = read_timed(path, names, options.label_column, group_by)
+    announce(timed, options.gaps)
     matched = match_files(timed.files, files, str(path))
     _report_missing([name for name, file in matched.items() if file is None], len(matched), path)
-    spans = timed.spans.with_columns(pl.col("file").replace_strict(matched, return_dtype=pl.String)).drop_nulls("file")
+    spans = renamed(timed.spans, matched, files)
     gaps = options.gaps or timed.gaps
-    log.info("Labels from %s; stretches with no label are %s", path, gaps)
-    # Only the user's word makes a file that no table mentions count as free of birds.
-    spoken_for = set(files if options.gaps == "absent" else matched.values() if gaps == "absent" else spans["file"])
-    by_file = spans.group_by("file").agg(secondary=pl.col("label").drop_nulls(), source=pl.col("group").min())
+    if options.gaps == "absent":  # only the user's word makes a file that no table mentions count as free of birds
+        spoken_for = set(files)
+    elif gaps == "absent":
+        spoken_for = set(filter(None, matched.values()))
+    else:
+        spoken_for = set(spans.filter(pl.col("verdict") != UNKNOWN)["file"])
+    in_each_file = spans.with_columns(file=pl.concat_list("file", "end_file")).explode("file")
+    by_file = in_each_file.group_by("file").agg(
+        secondary=pl.col("label").filter(verdict=PRESENT).drop_nulls(), source=pl.col("group").min()
+    )
     labelled = {row["file"]: row for row in by_file.to_dicts()}
+    spoken_for |= set(spans["end_file"].drop_nulls())
     return Catalog(
         _recordings(labelled.get(file, {"file": file}) for file in files if file in spoken_for),
         "gaps absent" if gaps == "absent" else "gaps unchecked",
         {file: "no labels; --gaps absent counts it as free of birds" for file in files if file not in spoken_for},
-        spans.select("file", "start", "end", "label").unique().sort(pl.all()),
+        spans,
     )
 
 

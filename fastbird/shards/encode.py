@@ -4,7 +4,8 @@ import hashlib
 import io
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,24 +30,43 @@ class Encoded(NamedTuple):
     checksum: str  # SHA-256 of `content`
     gain: float = 1.0  # stored = source * gain
     damage: str | None = None
+    source_rate: int | None = None
 
 
 def encode_file(path: Path, sample_rate: int, codec: Codec) -> Encoded | UnreadableAudioError:
+    try:
+        with _as_pcm(path, sample_rate) as (pcm, gain, audio):
+            encoded = encode_pcm(pcm, sample_rate, codec)
+    except UnreadableAudioError as error:
+        return error
+    return encoded._replace(gain=gain, damage=audio.damage, source_rate=audio.source_rate)
+
+
+def audio_hash(path: Path, sample_rate: int) -> str | None:
+    """The hash that a file would have in a shard set, or None if it cannot be read."""
+    md5 = hashlib.md5(usedforsecurity=False)
+    try:
+        with _as_pcm(path, sample_rate) as (pcm, _, _):
+            for block in pcm:
+                md5.update(block.data)
+    except UnreadableAudioError:
+        return None
+    return md5.hexdigest()
+
+
+@contextmanager
+def _as_pcm(path: Path, sample_rate: int) -> Iterator[tuple[Iterator[np.ndarray], float, AudioFile]]:
+    """A file as blocks of int16, with their gain. That is known only once all is decoded."""
     audio = AudioFile(path, sample_rate, most_hours=limits.SAMPLES_TO_SHARD / sample_rate / 3600)
     peak = 0.0
-    # The gain is known only once all is decoded.
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as decoded:
-        try:
-            for block in audio:
-                peak = max(peak, float(np.abs(block).max(initial=0)))
-                decoded.write(block.data)
-        except UnreadableAudioError as error:
-            return error
+        for block in audio:
+            peak = max(peak, float(np.abs(block).max(initial=0)))
+            decoded.write(block.data)
         decoded.seek(0)
         gain = _gain(peak)
         blocks = iter(lambda: decoded.read(4 * _BLOCK_SAMPLES), b"")
-        pcm = (_quantise(np.frombuffer(block, np.float32), gain) for block in blocks)
-        return encode_pcm(pcm, sample_rate, codec)._replace(gain=gain, damage=audio.damage)
+        yield (_quantise(np.frombuffer(block, np.float32), gain) for block in blocks), gain, audio
 
 
 def encode_pcm(blocks: Iterable[np.ndarray], sample_rate: int, codec: Codec) -> Encoded:

@@ -1,30 +1,59 @@
-"""Folds that are stratified by species and never split a source (a recordist, a site) or a duplicate."""
+"""Folds that are stratified by class, never split a group, and leave every class something to train on.
+
+A group is all that shares a recordist, a site, or a recording: the same samples, catalogue number or clipped source.
+"""
 
 import numpy as np
 import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from fastbird.labels.recordings import origins
 from fastbird.limits import FOLDS
 from fastbird.shards.shardset import ALWAYS_TRAIN
 
 
 def with_folds(recordings: pl.DataFrame) -> pl.DataFrame:
-    """Add `group` and `fold` to a frame of primary, secondary, absent, source and audio_hash."""
-    focal = pl.when(pl.col("primary").is_not_null()).then(pl.concat_list("primary"))
-    strata = focal.otherwise(pl.concat_list("secondary", pl.col("absent").list.eval("-" + pl.element())))
-    groups = _groups(recordings)
-    pairs = recordings.select("audio_hash", stratum=pl.when(strata.list.len() > 0).then(strata).otherwise([""]))
-    pairs = pairs.with_row_index("row").explode("stratum")
-    folds = _spread(groups[pairs["row"].to_numpy()], _numbered(pairs["stratum"]))[groups]
-    # Holding out a species that lies in one fold would leave nothing to learn it from.
-    confined = (
-        pairs.with_columns(fold=folds[pairs["row"].to_numpy()])
-        .with_columns(alone=pl.col("fold").n_unique().over("stratum") == 1)
-        .filter(pl.col("alone").all().over("row"))["audio_hash"]
-    )
-    folds[recordings["audio_hash"].is_in(confined.implode()).to_numpy()] = ALWAYS_TRAIN
-    return recordings.with_columns(pl.Series("group", groups, pl.Int32), pl.Series("fold", folds, pl.Int8))
+    """Add `group` and `fold` to a shard set's index."""
+    recordings = recordings.with_columns(group=pl.Series(_groups(recordings), dtype=pl.Int32))
+    strata = _strata(recordings)
+    # The only group that has a class must train, so it takes no place in a fold.
+    sole_groups = strata.filter("must_train", pl.col("group").n_unique().over("stratum") == 1)["group"]
+    free = strata.filter(~pl.col("group").is_in(sole_groups.implode()))
+    folds = np.full(recordings["group"].n_unique(), ALWAYS_TRAIN, np.int8)  # by group
+    if free.height:
+        folds[free["group"].unique().sort().to_numpy()] = _stratify(
+            _numbered(free["group"]), _numbered(free["stratum"])
+        )
+    recordings = recordings.with_columns(fold=folds[recordings["group"].to_numpy()])
+    return recordings.with_columns(fold=sound_folds(recordings))
+
+
+def sound_folds(index: pl.DataFrame) -> np.ndarray:
+    """The index's folds, but a group always trains if it lies in several, or if a class would else have no fold to.
+
+    Sets of format 1 need this on opening.
+    """
+    is_split = pl.col("fold").n_unique().over("group") > 1
+    index = index.with_columns(fold=pl.when(is_split).then(ALWAYS_TRAIN).otherwise("fold"))
+    lies_in_one_fold = (pl.col("fold").n_unique().over("stratum") == 1) & (pl.col("fold") != ALWAYS_TRAIN)
+    confined = _strata(index.with_columns(size=pl.len().over("group"))).filter("must_train", lies_in_one_fold)
+    smallest_groups = confined.sort("size", "group").unique("stratum", keep="first")["group"]
+    must_train = index["group"].is_in(smallest_groups.implode()).to_numpy()
+    return np.where(must_train, ALWAYS_TRAIN, index["fold"].to_numpy()).astype(np.int8)
+
+
+def _strata(recordings: pl.DataFrame) -> pl.DataFrame:
+    """A row for each recording and stratum: a class that it teaches, `-class` that it lacks, or "" for neither."""
+    primaries = recordings["primary"].drop_nulls().unique().to_list()
+    # A secondary label counts for a class that has no recordings of its own.
+    secondary = pl.col("secondary").list.eval(pl.element().filter(~pl.element().is_in(primaries)))
+    absent = pl.col("absent").list.eval("-" + pl.element())
+    strata = pl.concat_list("primary", secondary, absent).list.drop_nulls()
+    rows = recordings.with_columns(stratum=pl.when(strata.list.len() > 0).then(strata).otherwise([""]))
+    # With timed labels, every recording has gaps to learn from, so those without labels are not needed.
+    must_train = (pl.col("stratum") != "") | bool(primaries)
+    return rows.explode("stratum").with_columns(must_train=must_train)
 
 
 def _numbered(values: pl.Series) -> np.ndarray:
@@ -32,26 +61,32 @@ def _numbered(values: pl.Series) -> np.ndarray:
 
 
 def _groups(recordings: pl.DataFrame) -> np.ndarray:
-    """Recordings are linked by a shared source or identical audio."""
+    """Each recording's group: its connected part, in the graph of recordings and the values that they share."""
+    people_and_places = recordings.select(pl.col("source", "site").str.to_lowercase().str.replace_all(r"\s+", " "))
+    links = origins(recordings).hstack(people_and_places)
     audio = _numbered(recordings["audio_hash"])
-    names = recordings["source"].str.to_lowercase().str.replace_all(r"\s+", " ")
-    source = len(audio) + _numbered(names.fill_null(recordings["audio_hash"]))
-    links = coo_array((np.ones(len(audio)), (audio, source)), shape=(2 * len(audio),) * 2)
-    return _numbered(pl.Series(connected_components(links, directed=False)[1][audio]))
+    edges = links.with_columns(audio=audio).unpivot(index="audio").drop_nulls()
+    shared_values = len(audio) + _numbered(edges["variable"] + ":" + edges["value"])
+    nodes = shared_values.max() + 1
+    graph = coo_array((np.ones(edges.height), (edges["audio"].to_numpy(), shared_values)), shape=(nodes, nodes))
+    _, parts = connected_components(graph, directed=False)
+    return _numbered(pl.Series(parts[audio]))
 
 
-def _spread(groups: np.ndarray, species: np.ndarray) -> np.ndarray:
-    """Each group's fold. The weightiest go first, each to the fold that holds least of its species."""
-    counts = coo_array((np.ones(len(groups)), (groups, species))).tocsr()  # [groups, species]
-    shares = counts.data / np.bincount(species)[counts.indices]
-    held = np.zeros((FOLDS, counts.shape[1]))
-    sizes = np.zeros(FOLDS)
+def _stratify(groups: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Each group's fold. The weightiest go first, each to the fold that holds least of its strata."""
+    counts = coo_array((np.ones(len(groups)), (groups, strata))).tocsr()  # [groups, strata]
+    shares = counts.data / np.bincount(strata)[counts.indices]  # of its stratum, for each entry
+    weights = np.add.reduceat(shares**2, counts.indptr[:-1])
+    share_held = np.zeros((FOLDS, counts.shape[1]))
+    fold_sizes = np.zeros(FOLDS)
     folds = np.empty(counts.shape[0], np.int8)
-    for group in np.argsort(-np.add.reduceat(shares**2, counts.indptr[:-1]), kind="stable"):
+    for group in np.argsort(-weights, kind="stable"):
         entries = slice(counts.indptr[group], counts.indptr[group + 1])
-        present = counts.indices[entries]
-        share = shares[entries]
-        folds[group] = fold = np.lexsort((sizes, (held[:, present] * share).sum(axis=1).round(12)))[0]
-        held[fold, present] += share
-        sizes[fold] += counts.data[entries].sum()
+        its_strata = counts.indices[entries]
+        overlap = (share_held[:, its_strata] * shares[entries]).sum(axis=1).round(12)  # [folds]
+        fold = np.lexsort((fold_sizes, overlap))[0]  # the least overlap, then the smallest
+        folds[group] = fold
+        share_held[fold, its_strata] += shares[entries]
+        fold_sizes[fold] += counts.data[entries].sum()
     return folds

@@ -72,7 +72,7 @@ class Packer:
             facts
             | {"key": key, "shard": progress.tars, "offset": self._tar.offset + tarfile.BLOCKSIZE}
             | {"size": len(audio.content), "sha256": audio.checksum, "file": labels["file"]}
-            | {"first_frame": progress.frame_bytes // 4}
+            | {"first_frame": progress.frame_bytes // 4, "source_rate": audio.source_rate}
         )
         if audio.damage:
             progress.partial[labels["file"]] = audio.damage

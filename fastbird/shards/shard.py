@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import math
 import shutil
-from collections.abc import Generator, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,14 +20,26 @@ from fastbird import host, limits
 from fastbird.audio.reader import expected_seconds
 from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem, some
 from fastbird.files.folders import PathLike, StoredFile, file_sha256, write_parquet
-from fastbird.labels.timed import Gaps
+from fastbird.labels import knowledge
+from fastbird.labels.knowledge import Gaps, boxes_outside, within_recordings
 from fastbird.options import checks_options
 from fastbird.shards.catalog import Catalog, LabelOptions, build_catalog
 from fastbird.shards.codec import Codec
 from fastbird.shards.encode import Encoded, encode_file
 from fastbird.shards.folds import with_folds
 from fastbird.shards.packing import PROGRESS, Packer
-from fastbird.shards.shardset import ALWAYS_TRAIN, DEFAULT_ROOT, FRAMES, INDEX, SPANS, ShardManifest, ShardSet
+from fastbird.shards.shardset import (
+    ALWAYS_TRAIN,
+    DEFAULT_ROOT,
+    FRAMES,
+    INDEX,
+    SINCE_FORMAT_2,
+    SPANS,
+    VERDICTS,
+    ShardManifest,
+    ShardSet,
+    beyond_format_1,
+)
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +82,8 @@ def shard(
         **{name: Path(path) for name, path in tables.items() if path},
     )
     catalog = build_catalog(src, options)
-    for file, reason in catalog.left_out.items():
-        report_problem(file, reason, strict)
+    _refuse_if_strict(catalog.left_out, strict)
+    _require_audible(catalog, sample_rate)
     digest = _source_digest(catalog, codec, sample_rate)
     with ShardManifest.claim(folder) as finished:
         if finished is None:
@@ -82,10 +96,36 @@ def shard(
             )
         else:
             log.info("%s is up to date", folder)
-            for file, reason in (finished.left_out | finished.partial).items():
-                if file not in catalog.left_out:
-                    report_problem(file, reason, strict)
-    return ShardSet(folder)
+            _refuse_if_strict(finished.left_out | finished.partial, strict)
+    data = ShardSet(folder)
+    _sum_up("Leaving out", data.manifest.left_out | catalog.left_out)
+    _sum_up("Only partly read:", data.manifest.partial)
+    return data
+
+
+def _refuse_if_strict(problems: Mapping[str, str], strict: bool) -> None:
+    for file, problem in problems.items() if strict else ():
+        report_problem(file, problem, strict)
+
+
+def _sum_up(what: str, problems: Mapping[str, str]) -> None:
+    """In one line, by reason. The manifest has every file's."""
+    by_reason = defaultdict(list)
+    for file, problem in problems.items():
+        by_reason[problem].append(file)
+    if problems:
+        reasons = some([f"{some(files, 3)} ({problem})" for problem, files in by_reason.items()], 6)
+        log.warning("%s %d files: %s", what, len(problems), reasons)
+
+
+def _require_audible(catalog: Catalog, sample_rate: int) -> None:
+    if catalog.spans is not None and (lost := boxes_outside(catalog.spans, 0, sample_rate / 2)).height:
+        top_hz = lost["high_hz"].to_numpy().max()
+        raise FastbirdError(
+            f"{lost.height} boxes of {some(lost['label'].unique().sort())}, as in {lost['file'][0]}, reach "
+            f"{top_hz:.0f} Hz, and a set at {sample_rate} Hz holds nothing above {sample_rate // 2} Hz. "
+            f"Add --sample-rate {math.ceil(2 * top_hz / 1000) * 1000}."
+        )
 
 
 def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
@@ -96,8 +136,11 @@ def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
 
     with ThreadPoolExecutor() as threads:
         checksums = list(threads.map(checksum, catalog.recordings["file"]))
-    spans = None if catalog.spans is None else catalog.spans.rows()
-    source = (codec, sample_rate, catalog.labelling, catalog.taxonomy, catalog.recordings.rows(), spans, checksums)
+    verdicts = pl.DataFrame(schema=knowledge.SPANS) if catalog.spans is None else _in_order(catalog.spans)
+    spans = None if catalog.spans is None else _plain_spans(verdicts).rows()
+    recordings = catalog.recordings.select(pl.exclude(SINCE_FORMAT_2)).rows()
+    further = beyond_format_1(catalog.recordings, verdicts)
+    source = codec, sample_rate, catalog.labelling, catalog.taxonomy, recordings, spans, checksums, *further
     return hashlib.sha256(ascii(source).encode()).hexdigest()
 
 
@@ -133,8 +176,7 @@ def _require_room(paths: Sequence[Path], packer: Packer) -> None:
 
 def _pack(catalog: Catalog, packer: Packer, strict: bool, workers: int | None) -> None:
     progress = packer.progress
-    for file, problem in (progress.unreadable | progress.partial).items():
-        report_problem(file, problem, strict)
+    _refuse_if_strict(progress.unreadable | progress.partial, strict)
     done = {row["file"] for row in progress.stored} | set(progress.unreadable)
     # Shuffled by name, so that tools which stream the tars see mixed species.
     rows = [row for row in catalog.recordings.to_dicts() if row["file"] not in done]
@@ -144,23 +186,30 @@ def _pack(catalog: Catalog, packer: Packer, strict: bool, workers: int | None) -
     with closing(_encode_all(paths, packer.sample_rate, packer.codec, workers)) as results:
         for row, audio in zip(rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True):
             if isinstance(audio, UnreadableAudioError):
-                report_problem(row["file"], str(audio), strict)
+                _refuse_if_strict({row["file"]: str(audio)}, strict)
                 progress.unreadable[row["file"]] = str(audio)
                 continue
             if audio.damage:
-                report_problem(row["file"], audio.damage, strict)
+                _refuse_if_strict({row["file"]: audio.damage}, strict)
             packer.add(row, audio)
     if not progress.stored:
-        raise FastbirdError("None of the recordings could be read.")
+        reasons = some(map(": ".join, progress.unreadable.items()), 2)
+        raise FastbirdError(f"None of the recordings could be read. {reasons}.")
 
 
 def _finish(catalog: Catalog, packer: Packer) -> None:
     folder = packer.folder
     progress = packer.progress
-    index = with_folds(catalog.recordings.join(pl.DataFrame(progress.stored), "file").sort("key"))
+    stored = pl.DataFrame([{"source_rate": None} | row for row in progress.stored], infer_schema_length=None)
+    index = with_folds(catalog.recordings.join(stored.cast({"source_rate": pl.Int64}), "file").sort("key"))
     write_parquet(folder / INDEX, index.rechunk())
     if catalog.spans is not None:
-        write_parquet(folder / SPANS, _within_audio(catalog.spans, index, packer.sample_rate))
+        seconds = dict(zip(index["file"], index["samples"] / packer.sample_rate, strict=True))
+        verdicts = _in_order(within_recordings(catalog.spans, seconds))
+        if verdicts.is_empty():
+            raise FastbirdError("No label lies within a readable recording.")
+        write_parquet(folder / VERDICTS, verdicts)
+        write_parquet(folder / SPANS, _plain_spans(verdicts))
     held = pl.col("primary") if catalog.spans is None else pl.col("secondary").explode()
     with_audio, validated = (
         set(rows.select(held).to_series().drop_nulls())
@@ -182,15 +231,16 @@ def _finish(catalog: Catalog, packer: Packer) -> None:
         index=StoredFile.of(folder / INDEX),
         frames=StoredFile.of(folder / FRAMES),
         spans=None if catalog.spans is None else StoredFile.of(folder / SPANS),
+        verdicts=None if catalog.spans is None else StoredFile.of(folder / VERDICTS),
     ).write(folder)
     (folder / PROGRESS).unlink()
 
 
-def _within_audio(spans: pl.DataFrame, index: pl.DataFrame, sample_rate: int) -> pl.DataFrame:
-    spans = spans.join(index.select("file", seconds=pl.col("samples") / sample_rate), "file", maintain_order="left")
-    beyond = spans["start"] >= spans["seconds"]
-    if beyond.any():
-        log.warning("Ignoring %d labels past the end of: %s", beyond.sum(), some(spans["file"].filter(beyond).unique()))
-    if beyond.all():
-        raise FastbirdError("No label lies within a readable recording.")
-    return spans.filter(~beyond).with_columns(end=pl.min_horizontal("end", "seconds")).drop("seconds").rechunk()
+def _in_order(spans: pl.DataFrame) -> pl.DataFrame:
+    return spans.select(knowledge.SPANS.names()).unique().sort(pl.all()).rechunk()
+
+
+def _plain_spans(verdicts: pl.DataFrame) -> pl.DataFrame:
+    """The calls, and the stretches with no bird."""
+    is_plain = pl.col("verdict") == knowledge.plain_verdicts()["verdict"]
+    return verdicts.filter(is_plain).select("file", "start", "end", "label").unique(maintain_order=True).rechunk()

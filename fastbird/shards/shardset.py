@@ -12,6 +12,7 @@ import polars as pl
 
 from fastbird.errors import FastbirdError, some
 from fastbird.files.folders import Manifest, PathLike, StoredFile, inside
+from fastbird.labels import knowledge
 from fastbird.labels.taxonomy import Taxon
 from fastbird.shards.codec import FRAME_SAMPLES, Codec
 
@@ -19,17 +20,26 @@ ALWAYS_TRAIN = -1
 INDEX = "index.parquet"
 FRAMES = "frames.u32"
 SPANS = "spans.parquet"
+VERDICTS = "verdicts.parquet"
 DEFAULT_ROOT = Path("shards")
 
 # Labels hold for whole recordings, or are timed and leave gaps of one meaning, or do not exist.
 Labelling = Literal["recordings", "gaps absent", "gaps unchecked", "none"]
+
+# Columns of the index, each with what it is for a set that lacks it.
+SINCE_FORMAT_2 = {
+    "unknown": pl.lit([], pl.List(pl.String)),
+    "site": pl.lit(None, pl.String),
+    "catalogue": pl.lit(None, pl.String),
+    "source_rate": pl.lit(None, pl.Int64),
+}
 
 
 class ShardManifest(Manifest):
     command = "fastbird shard"
 
     kind: Literal["shard set"] = "shard set"
-    format_version: int = 1
+    format_version: int = 2
     codec: Codec
     sample_rate: int
     classes: list[str]
@@ -43,6 +53,7 @@ class ShardManifest(Manifest):
     index: StoredFile
     frames: StoredFile
     spans: StoredFile | None
+    verdicts: StoredFile | None = None  # since format 2
 
 
 class ShardSet:
@@ -52,7 +63,9 @@ class ShardSet:
         self.path = Path(path)
         self.manifest = ShardManifest.read(self.path)
         self.classes = self.manifest.classes
-        self.index = pl.read_parquet(self.manifest.index.read(self.path))
+        stored = pl.read_parquet(self.manifest.index.read(self.path))
+        added = {name: default for name, default in SINCE_FORMAT_2.items() if name not in stored.columns}
+        self.index = stored.with_columns(**added).select(pl.exclude(SINCE_FORMAT_2), *SINCE_FORMAT_2)
         self.tars = [self._whole(tar, number) for number, tar in enumerate(self.manifest.tars)]
         self._frames_path = self._whole(self.manifest.frames)
         if not self.index["shard"].is_between(0, len(self.tars) - 1).all():
@@ -94,6 +107,15 @@ class ShardSet:
         """Timed labels: file, start and end in seconds, and the label, which is null where no bird was heard."""
         return pl.read_parquet(self.manifest.spans.read(self.path)) if self.manifest.spans else None
 
+    @cached_property
+    def verdicts(self) -> pl.DataFrame:
+        """All that timed labels say, with the columns of `knowledge.SPANS`: also what is absent or unknown."""
+        if self.manifest.verdicts:
+            return pl.read_parquet(self.manifest.verdicts.read(self.path))
+        if self.spans is None:
+            return pl.DataFrame(schema=knowledge.SPANS)
+        return self.spans.with_columns(**knowledge.plain_verdicts(), low_hz=None, high_hz=None).cast(knowledge.SPANS)
+
     def member(self, recording: int) -> Iterator[bytes]:
         """A recording's stored bytes, in pieces. Damage is raised after the last."""
         row = self.index.row(recording, named=True)
@@ -119,7 +141,8 @@ class ShardSet:
         """Names the audio, labels and folds, whatever the codec and wherever the set lies."""
         rows = self.index["audio_hash", "gain", "primary", "secondary", "absent", "fold"].rows()
         spans = None if self.spans is None else self.spans.rows()
-        return hashlib.sha256(ascii((self.classes, self.manifest.labelling, rows, spans)).encode()).hexdigest()
+        facts = self.classes, self.manifest.labelling, rows, spans, *beyond_format_1(self.index, self.verdicts)
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def damaged(self, recording: int) -> FastbirdError:
         row = self.index.row(recording, named=True)
@@ -138,7 +161,20 @@ class ShardSet:
             "unvalidated": self.manifest.unvalidated,
             "partial": list(self.manifest.partial),
             "left_out": list(self.manifest.left_out),
+            "by_class": self._amounts_by_class(),
         }
+
+    def _amounts_by_class(self) -> dict[str, dict[str, float]]:
+        """Recordings and minutes: of the labels, where they are timed."""
+        if self.spans is None:
+            labels = pl.concat_list("primary", "secondary")
+            rows = self.index.select("file", label=labels, seconds=pl.col("samples") / self.manifest.sample_rate)
+            rows = rows.explode("label")
+        else:
+            rows = self.spans.with_columns(seconds=pl.col("end") - pl.col("start"))
+        amounts = rows.group_by("label").agg(recordings=pl.col("file").n_unique(), minutes=pl.col("seconds").sum() / 60)
+        found = {row.pop("label"): row for row in amounts.to_dicts()}
+        return {name: found.get(name, {"recordings": 0, "minutes": 0.0}) for name in self.classes}
 
     def _whole(self, stored: StoredFile, shard: int | None = None) -> Path:
         path = inside(self.path, stored.name)
@@ -147,3 +183,12 @@ class ShardSet:
             loss = f", and has lost {some(lost['file'], 3)}" if lost.height else ""
             raise FastbirdError(f"{path} has {size} bytes, not {stored.size}{loss}. Copy or shard the set again.")
         return path
+
+
+def beyond_format_1(recordings: pl.DataFrame, verdicts: pl.DataFrame) -> list[list]:
+    """The labels that format 1 could not hold. A checksum takes them only if there are any, and so stays as it was."""
+    plain = knowledge.plain_verdicts()
+    unusual = verdicts.filter((pl.col("verdict") != plain["verdict"]) | ~pl.col("complete")).drop("low_hz", "high_hz")
+    has_more = (pl.col("unknown").list.len() > 0) | pl.any_horizontal(pl.col("site", "catalogue").is_not_null())
+    further = recordings.filter(has_more).select("file", "unknown", "site", "catalogue")
+    return [rows.rows() for rows in (unusual, further) if rows.height]

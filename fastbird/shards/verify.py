@@ -28,7 +28,7 @@ def verify(shards: PathLike) -> ShardSet:
                 damaged.append(data.index["file"][recording])
         return f"{path} is damaged" + (f" in {some(damaged)}" if damaged else "")
 
-    tables = filter(None, (data.manifest.frames, data.manifest.spans))
+    tables = filter(None, (data.manifest.frames, data.manifest.spans, data.manifest.verdicts))
     files = [*enumerate(data.manifest.tars), *((None, table) for table in tables)]
     with ThreadPoolExecutor(4) as threads:
         checks = threads.map(lambda file: problem(*file), files)

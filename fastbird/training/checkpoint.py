@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import pickle
 import signal
 import threading
@@ -68,15 +69,19 @@ class Saver:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Yields an event that the first signal sets. A second signal acts as it usually would."""
+    """Yields an event that the first signal sets. In a lone process, a second Ctrl-C stops at once."""
     asked = threading.Event()
     in_main = threading.current_thread() is threading.main_thread()
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
 
     def note(number: int, frame: object) -> None:
+        # torchrun passes signals on, so one that is sent to all of a job's processes arrives twice.
+        if number == signal.SIGINT and int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            signal.signal(number, usual[signal.SIGINT])
+        if asked.is_set():
+            return
         asked.set()
-        signal.signal(number, usual[signal.Signals(number)])
-        log.warning("Saving a checkpoint after this step; interrupt again to stop at once")
+        log.warning("Saving a checkpoint after this step")
 
     for number in usual:
         signal.signal(number, note)

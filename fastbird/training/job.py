@@ -1,5 +1,6 @@
 """What to train: the options of `train` and `profile`, resolved against their shard sets."""
 
+import hashlib
 import logging
 import os
 import platform
@@ -21,12 +22,14 @@ from fastbird.batch import Transform
 from fastbird.errors import FastbirdError
 from fastbird.feed.sources import Sources
 from fastbird.files.folders import PathLike, as_list, file_sha256
-from fastbird.models.run import Identity, Run, RunManifest
+from fastbird.models.run import OWN_CODE, OWN_STATE, TAXONOMY, Identity, Run, RunManifest
 from fastbird.network.classifier import check_arch
-from fastbird.recipe.load import differences, load_recipe
+from fastbird.recipe.load import differences, load_recipe, names_a_network
 from fastbird.recipe.networks import CUSTOM
 from fastbird.recipe.schema import Recipe
+from fastbird.shards.provenance import were_learnt
 from fastbird.shards.shardset import ShardSet
+from fastbird.training.identity import checksums_of
 from fastbird.training.losses import LossTerm
 from fastbird.training.teacher import require_fit
 
@@ -94,8 +97,8 @@ class Job:
 
         self.learnt = self.sources.learnt.union(*(run.learnt for run in (self.init, self.teacher) if run))
         held_out = self.sources.held_out
-        leaked = held_out & self.sources.pool.index["audio_hash"].is_in(list(self.learnt)).to_numpy()
-        self.validation = np.flatnonzero(held_out & ~leaked)
+        leaked = were_learnt(self.sources.pool.index.filter(held_out), self.learnt)
+        self.validation = np.flatnonzero(held_out)[~leaked]
         self.leaked = int(leaked.sum())
         self.plan = self.sources.plan(options.seed)
         self.steps = self.plan.steps_for(self.recipe.epochs)
@@ -111,12 +114,26 @@ class Job:
         }
         for slot in ("waveform", "spectrogram", "loss"):
             inputs[f"{slot} functions"] = ", ".join(map(name_of, getattr(options, slot)))
+        if parts := [
+            part
+            for part in (options.encoder, *options.waveform, *options.spectrogram, *options.loss)
+            if part is not None
+        ]:
+            inputs[OWN_CODE], inputs[OWN_STATE] = checksums_of(tuple(parts))
+        if self.recipe.uses("family", "order"):
+            taxa = [(taxon.family, taxon.order) for taxon in self.data.manifest.taxonomy.values()]
+            inputs[TAXONOMY] = hashlib.sha256(ascii(taxa).encode()).hexdigest()
         for option in fields(options):
             value = getattr(options, option.name)
             if option.name not in _IDENTIFIED_APART | _ONLY_HOW_IT_RUNS and value != option.default:
                 inputs[option.name] = repr(value)
         given = {name: str(value) for name, value in inputs.items() if value}
-        return Identity(recipe=self.recipe, fold=options.fold, seed=options.seed, inputs=given)
+        return Identity(
+            recipe=self.recipe.model_copy(update={"needs_init": False}),
+            fold=options.fold,
+            seed=options.seed,
+            inputs=given,
+        )
 
     def manifest(self, folder: Path, micro_batch: int) -> RunManifest:
         versions = {library.__name__: str(library.__version__) for library in (fastbird, torch, timm)}
@@ -126,6 +143,7 @@ class Job:
             data_path=os.path.relpath(self.data.path.resolve(), folder.resolve()),
             micro_batch=micro_batch,
             steps=self.steps,
+            lowest_rate=self.sources.lowest_rate,
             versions={"python": platform.python_version()} | versions,
         )
 
@@ -140,18 +158,25 @@ class Job:
             "batch_size": options.batch_size,
         }
         given = {key: value for key, value in shorthands.items() if value is not None}
-        inherited = {}
-        if self.init:
-            network = self.init.recipe.network.model_dump(mode="json", exclude_none=True)
-            inherited = {
-                f"network.{key}": network[key] for key in ("arch", "pretrained", "squeezeformer") if key in network
-            }
-        recipe = load_recipe(options.recipe, {**inherited, **(options.overrides or {}), **given})
+        overrides = dict(options.overrides or {})
+        for key in (key for key in given if overrides.get(key, given[key]) != given[key]):
+            log.warning("%s is given twice: using the option's %r, and not --set's %r", key, given[key], overrides[key])
+        recipe = load_recipe(options.recipe, self._inherited({*overrides, *given}) | overrides | given)
         if self.init:
             log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
             if unlike := differences(self.init.recipe.frontend, recipe.frontend):
                 log.warning("%s learnt on another front end: %s", self.init.path, "; ".join(unlike))
         return recipe
+
+    def _inherited(self, given: set[str]) -> dict[str, Any]:
+        """The network of the run that this one starts from; or its teacher's, unless the user has named another."""
+        is_told = "network.arch" in given or "network" in given or names_a_network(self.options.recipe)
+        parent = self.init or (None if is_told else self.teacher)
+        if not parent:
+            return {}
+        network = parent.recipe.network.model_dump(mode="json", exclude_none=True)
+        keys = ["arch", "squeezeformer"] + ([] if self.weights else ["pretrained"])
+        return {f"network.{key}": network[key] for key in keys if key in network}
 
     def _check(self) -> None:
         options = self.options
@@ -166,7 +191,7 @@ class Job:
             raise FastbirdError("This recipe distils. Name a finished run with --teacher.")
         if self.teacher and not self.recipe.needs_teacher:
             raise FastbirdError("This recipe has no use for --teacher. Add --recipe sumix-distill.")
-        if str(options.recipe).endswith("-finetune") and not self.init:
+        if self.recipe.needs_init and not self.init:
             raise FastbirdError("This recipe fine-tunes. Name a finished run with --init.")
 
 

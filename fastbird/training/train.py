@@ -13,7 +13,7 @@ import torch
 
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.loader import Feed
-from fastbird.files.folders import PathLike, atomic, write_bytes, write_parquet
+from fastbird.files.folders import MANIFEST, PathLike, atomic, write_bytes, write_parquet
 from fastbird.files.learnt import LEARNT, write_learnt
 from fastbird.files.tables import write_table
 from fastbird.models import run
@@ -46,17 +46,33 @@ def train(data: PathLike | None = None, *, out: PathLike | None = None, **option
     rank 0 returns the run; the others return None.
     """
     job = Job(data, Options(**options))
-    folder = job.identity.default_folder() if out is None else Path(out)
+    folder = _default_folder(job) if out is None else Path(out)
     with (
         joined_world(job.options.device) as world,
         RunManifest.claim(folder) if world.is_leader else nullcontext() as finished,
     ):
         if finished := world.from_leader(finished):
             job.identity.require_same(finished.identity, folder)
+            if job.options.micro_batch not in (None, finished.micro_batch):
+                raise FastbirdError(
+                    f"{folder} is a different run, in micro-batches of {finished.micro_batch}. Choose another --out."
+                )
             log.info("%s is finished already", folder)
         else:
             _complete(job, world, folder)
     return Run(folder, job.options.encoder) if world.is_leader else None
+
+
+def _default_folder(job: Job) -> Path:
+    folder = job.identity.default_folder()
+    as_in_format_1 = job.identity.without(run.SINCE_FORMAT_2).default_folder()
+    if (as_in_format_1 / run.SETUP).exists():
+        return as_in_format_1
+    # Batch norm sees one micro-batch. An unfinished run may go on in smaller ones, after running out of memory.
+    micro_batch = job.options.micro_batch
+    if micro_batch and (folder / MANIFEST).exists() and RunManifest.read(folder).micro_batch != micro_batch:
+        return folder.with_name(f"{folder.name}-micro{micro_batch}")
+    return folder
 
 
 def _complete(job: Job, world: World, folder: Path) -> None:
@@ -64,7 +80,8 @@ def _complete(job: Job, world: World, folder: Path) -> None:
     micro_batch = job.options.micro_batch
     if world.is_leader and (folder / CHECKPOINT).exists():
         setup = RunManifest.read(folder, run.SETUP)
-        job.identity.require_same(setup.identity, folder)
+        # An encoder that is built anew has new random weights, and the checkpoint replaces them.
+        job.identity.without([run.OWN_STATE]).require_same(setup.identity.without([run.OWN_STATE]), folder)
         checkpoint = load_checkpoint(folder)
         micro_batch = micro_batch or setup.micro_batch
     checkpoint, micro_batch = world.from_leader((checkpoint, micro_batch))
@@ -105,7 +122,7 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
     )
     if job.leaked:
         log.warning(
-            "Leaving %d recordings out of validation, because they reach this run through its other inputs", job.leaked
+            "Leaving %d recordings out of validation, because this run or an ancestor trains on them too", job.leaked
         )
     if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
         log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))

@@ -166,14 +166,17 @@ def test_tags_in_a_windows_encoding_do_not_matter():
     assert read("tagged.wav").tolist() == [0.5] * RATE
 
 
-def test_audio_beyond_a_stale_wav_header_is_reported_and_a_tag_there_is_not():
+def test_audio_beyond_a_stale_wav_header_is_read_and_a_tag_there_is_not():
     whole, first = (write_audio("a.wav", tone(seconds)).read_bytes() for seconds in (3, 1))
-    for content, is_partial in (
-        (first + whole[len(first) :], True),
-        (first + b"ID3" + whole, False),
-        (first + bytes(99_999), False),
-    ):
+    for content, seconds in ((first + whole[len(first) :], 3), (first + b"ID3" + whole, 1), (first + bytes(99_999), 1)):
         Path("a.wav").write_bytes(content)
         audio = AudioFile(Path("a.wav"), RATE)
-        audio.read()
+        np.testing.assert_allclose(audio.read(), tone(seconds), atol=1e-4)
+        assert not audio.damage
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_big_endian_wav_is_refused(subtype):
+    with pytest.raises(UnreadableAudioError, match="endian"):
+        AudioFile(write_audio("a.wav", tone(1), subtype=subtype, endian="BIG"), RATE).read()
         assert bool(audio.damage) == is_partial

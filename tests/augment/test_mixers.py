@@ -73,5 +73,5 @@ def test_weights_follow_the_rows_that_have_the_class():
     targets = torch.tensor([[1.0, 1, 0, 0, 0], [1, 0, 0, 0, 1]])
     weights = torch.tensor([[2.0, 3, 1, 0, 0], [4, 9, 2, 5, 7]])
     out = mixed(batch_of(targets, targets, weights=weights), targets, torch.tensor([1, 0]), 0.75, 0.25)
-    assert out.weights[0].tolist() == [2.5, 3, 1.5, 0, 7]
+    assert out.weights[0].tolist() == [2.5, 3, 1.5, 2.5, 7]
     assert out.targets[0].tolist() == [1, 0.75, 0, 0, 0.25]

@@ -65,6 +65,9 @@ def test_a_mistake_gives_one_line_and_a_failing_exit(command, cause, shards, mod
         ("evaluate s.csv --truth t.csv --precision 2", "--precision"),
         ("predict --model model", "PATHS"),
         ("shrad", "shrad"),
+        ("shard --src a --labels one --labels two", "--labels is given twice"),
+        ("train --fused --no-fused", "given twice"),
+        ("train --set epochs=1 --set epochs=2", "epochs is given twice"),
     ],
 )
 def test_a_wrong_use_gives_one_line_that_points_to_the_help(command, cause, capsys):

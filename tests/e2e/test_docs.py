@@ -12,13 +12,14 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import soundfile
 
 import fastbird
 from fastbird.cli import main
 from fastbird.cli.commands import commands
 from fastbird.network import heads
 from fastbird.recipe import networks
-from tests.helpers import ROOT, TINY, TINY_FLAGS, network_of, python
+from tests.helpers import ROOT, TINY, TINY_FLAGS, network_of, python, write_audio
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Bash runs each page, and hands these programs to the test: a process for each command would take minutes.
@@ -38,8 +39,10 @@ def files_that_the_docs_name(corpus, background, model, monkeypatch):
     shutil.copytree(corpus / "train_audio", "train_audio")
     shutil.copytree(corpus / "train_audio", "birdclef-2023/train_audio")
     shutil.copytree(ROOT / "benchmarks" / "sample", "benchmarks/sample")
-    for name in ("soundscapes", "season", "annotated/site"):
+    for name in ("soundscapes", "annotated/site"):
         shutil.copytree(corpus / "soundscapes", name)
+    for file in Path("soundscapes").iterdir():  # other audio than the annotated, which the model trains on
+        write_audio(Path("season", file.name), soundfile.read(file)[0] / 2)
     for name in ("background", "labels.csv", "eBird_Taxonomy.csv"):
         (shutil.copytree if name == "background" else shutil.copy)(corpus / name, name)
     for name in ("raven-tables", "checked", "birdnet-results"):
@@ -56,13 +59,19 @@ def files_that_the_docs_name(corpus, background, model, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
 
 
+def shrunk(arguments):
+    """With a tiny network for one epoch, in place of what the command asks for."""
+    keys = "|".join(map(re.escape, TINY))
+    rest = re.sub(rf"--(arch|epochs|batch-size) \S+|--set '?({keys})=\S+", "", shlex.join(arguments))
+    return [*shlex.split(rest), *(flag.replace("epochs=2", "epochs=1") for flag in TINY_FLAGS)]
+
+
 def carry_out(program, *arguments):
     """The exit status. Installing and the benchmarks take too long, so what they name is checked."""
     if program == "torchrun":  # as one rank; training/test_world.py has two
         program, *arguments = arguments[arguments.index("-m") + 1 :]
     if program == "fastbird":
-        shrunk = [*TINY_FLAGS, "--arch=timm/test_resnet", "--epochs=1"] if arguments[0] in ("train", "profile") else []
-        return main([*arguments, *shrunk])
+        return main(shrunk(arguments) if arguments[0] in ("train", "profile") else arguments)
     if program == "python":
         usage = python("-m", arguments[1], "--help", TRITON_INTERPRET="0")
         return any(word not in usage for word in arguments if word.startswith("--"))

@@ -8,7 +8,7 @@ import pytest
 import fastbird
 from fastbird import FastbirdError, Model
 from fastbird.models.exported import MelPower
-from tests.helpers import ROOT, TINY, flip_bit, folder_bytes, python
+from tests.helpers import ROOT, TINY, flip_bit, folder_bytes, python, train
 
 
 def test_the_model_scores_files_as_the_trained_network_does(corpus, run, model):
@@ -69,3 +69,15 @@ def test_every_option_that_changes_the_model_is_in_its_identity(run, model):
     for name, value in changes.items():
         with pytest.raises(FastbirdError, match="other options"):
             fastbird.export(run, out=model.path, **{name: value})
+
+
+@pytest.mark.parametrize("head", ["linear", "attention", "bottleneck", "sound-event", "bands"])
+def test_what_trains_on_a_tiny_spectrogram_exports(shards, head):
+    run = train(shards, {"network.head.kind": head, "plan.seconds": 0.5, "frontend.n_mels": 40}, epochs=1)
+    assert fastbird.export(run, out="model").window_samples == 16_000
+
+
+def test_a_model_that_was_checked_on_other_data_is_another_export(run, background):
+    fastbird.export(run, out="model")
+    with pytest.raises(FastbirdError, match="other options"):
+        fastbird.export(run, out="model", data=background)

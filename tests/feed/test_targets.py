@@ -73,11 +73,12 @@ def test_an_extra_timed_set_gives_each_crop_the_labels_that_it_overlaps(focal, g
     job = job_of(focal, {"targets.extra_weight": 0.1}, extra=timed)
     found = labels_at(job, ("long.wav", 1), ("long.wav", 1.5), ("long.wav", 7), ("b.wav", 0))
     assert found.targets.tolist() == [[0, 0], [0, 1], [0, 0], [0, 1]]
-    np.testing.assert_allclose(found.weights, [[0, 0.1]] * 3 + [[1, 1]])  # nobody listened for owls there
+    in_a_gap = [0, 0.1 if gaps == "absent" else 0]  # nobody listened for owls there
+    np.testing.assert_allclose(found.weights, [in_a_gap, [0, 0.1], in_a_gap, [1, 1]])
     crops = [job.plan.crops(step) for step in range(40)]
     starts = np.concatenate([drawn.start[drawn.recording == 3] for drawn in crops]) / RATE
     holds_the_call = (starts >= 2) & (starts <= 6)
-    assert holds_the_call.all() if gaps == "unchecked" else 0.45 < holds_the_call.mean() < 0.7
+    assert (starts == 6).all() if gaps == "unchecked" else 0.45 < holds_the_call.mean() < 0.7
 
 
 def test_birdnets_results_teach_through_the_taxonomy_on_aligned_crops(focal):

@@ -11,7 +11,7 @@ from fastbird import FastbirdError
 from fastbird.files.scores import read_scores, scores_frame, write_parts
 from fastbird.files.tables import read_table, read_text
 from fastbird.labels.metadata import read_metadata
-from fastbird.labels.timed import KNOWN_COLUMNS
+from fastbird.labels.taxonomy import Names
 
 ROWS = [
     ["primary_label", "secondary_labels", "filename", "author", "rating"],
@@ -21,8 +21,8 @@ ROWS = [
 
 
 EXPECTED = [
-    ("007/a.ogg", "007", ["7", "Adelaide's Warbler"], "José Muñoz, Jr", 4.5, None),
-    ("7/b.ogg", "7", [], None, 0, None),
+    ("007/a.ogg", ["007"], ["7", "Adelaide's Warbler"], "José Muñoz, Jr", 4.5, None),
+    ("7/b.ogg", ["7"], [], None, 0, None),
 ]
 
 
@@ -34,7 +34,11 @@ def saved(rows=ROWS, encoding="utf-8", before="", **dialect):
 
 def table_of(content):
     Path("t [1].csv").write_bytes(content)
-    return read_table(Path("t [1].csv"), KNOWN_COLUMNS)
+    return read_table(Path("t [1].csv"), ["filename", "primary_label", "file", "start", "end", "label"])
+
+
+def rows_of(content):
+    return read_metadata(table_of(content), Names({})).rows
 
 
 VARIANTS = {
@@ -56,14 +60,14 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_table_reads_the_same_however_it_was_saved(name):
-    assert read_metadata(table_of(VARIANTS[name])).rows() == EXPECTED
+    assert rows_of(VARIANTS[name])["file", "present", "background", "author", "rating", "license"].rows() == EXPECTED
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"", "no header"),
-        (b"filename,colour\na,b\n", "needs a column named primary_label"),
+        (b"filename,colour\na,b\n", "--label-column; it has: filename, colour"),
         (b"filename,label\na,owl\nb,\n", "line 3: label must not be empty"),
         (b"filename,label\na,owl,wren\n", "line 2 has more cells"),
         (b'filename,label\na,"owl\nb,wren\n', "quotes"),
@@ -72,7 +76,7 @@ def test_a_table_reads_the_same_however_it_was_saved(name):
 )
 def test_a_bad_table_gets_a_message_that_names_the_cause(content, message):
     with pytest.raises(FastbirdError, match=message):
-        read_metadata(table_of(content))
+        rows_of(content)
 
 
 names = st.text("ab=+-@'\",; é1", min_size=1, max_size=6).map(str.strip).filter(bool)
@@ -111,6 +115,6 @@ def test_scores_that_were_saved_again_keep_their_rows(name):
     assert read_scores(Path("s.csv")).rows() == [("é.wav", 0, 5, 0.5)]
 
 
-def test_further_labels_in_a_label_cell_are_secondary():
-    rows = read_metadata(table_of(b"file,label,secondary_labels\na,owl; blue tit,wren\nb,x,\n"))
-    assert rows["primary", "secondary"].rows() == [("owl", ["blue tit", "wren"]), ("x", [])]
+def test_a_label_cell_may_list_several():
+    rows = rows_of(b"file,label,secondary_labels\na,owl; blue tit,wren\nb,x,\n")
+    assert rows["present", "background"].rows() == [(["owl", "blue tit"], ["wren"]), (["x"], [])]

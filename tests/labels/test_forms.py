@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import fastbird
 from fastbird import FastbirdError
 from fastbird.cli.made_up_calls import recording, write_wav
+from fastbird.labels.reading import read_timed
 from fastbird.labels.taxonomy import Names
-from fastbird.labels.timed import read_timed
 from tests.helpers import RATE, job_of, tone, train, write_audio
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t{}\n"
@@ -40,8 +40,9 @@ SCORES = pl.DataFrame(
 def test_one_box_gives_exactly_one_positive_window(name, text, positives):
     Path(name).write_text(text)
     found = fastbird.evaluate(SCORES, name)
-    assert (found.rows, found.by_class["positives"].item()) == (4, positives)
-    assert read_timed(Path(name), Names({})).spans.height == positives
+    unlabelled_boxes = text.count("\t11\t12\n")
+    assert (found.rows, found.by_class["positives"].item()) == (4 - unlabelled_boxes, positives)
+    assert read_timed(Path(name), Names({})).spans.height == positives + unlabelled_boxes
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_owl_not_owl_and_noise_train_one_output_that_scores_new_noise_and_silenc
 def test_commas_join_labels_and_a_negative_speaks_only_for_its_class():
     for number, folder in enumerate(("owl,wren", "-owl", "owl", "background")):
         write_audio(f"clips/{folder}/a.wav", tone(3, 500 + number))
-    job = job_of(fastbird.shard("clips"), {"batch_size": 4})
+    job = job_of(fastbird.shard("clips"), {"batch_size": 4}, fold=None)
     crops = job.plan.crops(0)
     found, order = job.sources.targets()(crops), job.data.index["file"].gather(crops.recording).arg_sort()
     assert found.targets[order].tolist() == [[0, 0], [0, 0], [1, 1], [1, 0]]

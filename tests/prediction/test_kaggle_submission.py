@@ -77,7 +77,7 @@ def test_members_are_dropped_to_meet_a_deadline(model, monkeypatch, caplog, minu
     monkeypatch.setattr(trio, "outputs", a_second_for_each_member_and_window)
     monkeypatch.setattr(kaggle_submission, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
     for name in "ab":
-        write_audio(f"test/{name}.wav", tone(320, rate=8000), 8000)
+        write_audio(f"test/{name}.wav", tone(320))
     result = fastbird.predict("test", trio, format="kaggle", minutes=minutes, blend="rank")
     assert result.scores.height == 128 and result.files.filter(status="skipped").height == skipped
     assert message in caplog.text and ("Dropping" in caplog.text) == (minutes < 20) and clock[0] <= 60 * minutes

@@ -34,7 +34,7 @@ def test_a_long_file_and_two_sites_keep_their_rows_apart(out):
     scores = fastbird.predict(["cards/a", "cards/b", "cards/b/0500.WAV"], Peak(), out=out).scores
     assert scores["file"].to_list() == ["a/0500.WAV"] * 150 + ["b/0500.WAV"]
     assert scores["peak"].to_list() == [*levels, 0.75]
-    assert not list(Path().rglob(".*fastbird-*"))
+    assert not list(Path().rglob(".*fastbird-lock"))
 
 
 def test_a_short_clip_is_filled_out_as_in_training():

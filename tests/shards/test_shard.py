@@ -142,7 +142,7 @@ def test_damage_is_named_with_its_recording(shards):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format_version": 1', '"format_version": 2', "Upgrade"), ('"index.parquet"', '"../index.parquet"', "damaged")],
+    [('"format_version": 2', '"format_version": 3', "Upgrade"), ('"index.parquet"', '"../index.parquet"', "damaged")],
 )
 def test_a_newer_or_escaping_manifest_is_refused(shards, old, new, message):
     manifest = Path(shutil.copytree(shards, "copy"), "manifest.json")

@@ -34,7 +34,7 @@ def validated(monkeypatch, job):
     validation = Validation(job, World(CPU), build_feed(job, World(CPU)), network_of("test_resnet", 2), 3)
     peaks = lambda windows: {"probabilities": windows.amax(1, keepdim=True).expand(-1, 2)}  # noqa: E731
     monkeypatch.setattr(validation._scorer, "on_device", peaks)
-    monkeypatch.setattr("fastbird.metrics.summary", lambda truth, scores: np.column_stack([truth, scores[:, 0]]))
+    monkeypatch.setattr("fastbird.metrics.summary", lambda truth, scores, known: np.column_stack([truth, scores[:, 0]]))
     return torch.tensor(sorted(validation.metrics().tolist()))
 
 

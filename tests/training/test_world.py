@@ -8,23 +8,24 @@ from tests.helpers import python
 
 RANKS = """
 import os, signal, sys
-import fastbird
 from fastbird.training.step import Step
 from fastbird.training.build import build_step
 from fastbird.training.world import World
-from tests.helpers import TINY, feed_of, job_of
+from tests import helpers
+from tests.helpers import feed_of, job_of
 
 HEADS = "linear", "attention", "bottleneck", "sound-event", "bands"
 usual_step = Step.__call__
 
 def train(out):
     options = {"batch_size": 32, "micro_batch": 8, "epochs": 6, "device": "cpu"}
-    return fastbird.train(sys.argv[1], overrides=TINY, out=out, **options)
+    return helpers.train(sys.argv[1], out=out, **options)
 
 def stop_on_rank_1(self, batch, number, usual=Step.__call__):
     assert len(batch.inputs) == 16
     if number == 1 and self.world.rank == 1:
-        os.kill(os.getpid(), signal.SIGTERM)
+        for _ in ("from the scheduler", "passed on by torchrun"):
+            os.kill(os.getpid(), signal.SIGTERM)
     return usual(self, batch, number)
 
 import torch
