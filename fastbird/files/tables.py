@@ -57,7 +57,8 @@ def normal(text: str) -> str:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_.()*-]+", "_", name.casefold()).strip("_")  # R writes `Begin.Time..s.`
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_.()*-]+", "_", plain).strip("_")  # R writes `Begin.Time..s.`
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from fastbird.labels.knowledge import ABSENT, PRESENT, UNKNOWN
 from fastbird.labels.taxonomy import COMMON_COLUMNS, LABEL_COLUMNS, NO_BIRD, SCIENTIFIC_COLUMNS, Names
 
 CONFIDENCE_COLUMNS = ("confidence", "score", "probability")
+SITE_COLUMNS = ("site", "site_id", "site_name")
 _KALEIDOSCOPES = ("auto id", "top1match")
 _SPECIES_COLUMNS = (*LABEL_COLUMNS, "species_name", *_KALEIDOSCOPES, "class")
 _NAME_COLUMNS = (*SCIENTIFIC_COLUMNS, *COMMON_COLUMNS)
 _REVIEWERS_COLUMNS = ("manual id", "annotation")
 _VERDICT_COLUMNS = ("valid", "correct", "verified", "validated", "validation", "confirmed", "is_correct", "verdict")
+_ABOUT_A_ROW = (*SITE_COLUMNS, "author", "recordist", "notes", "note", "comments", "comment", "remarks")
 _RAVENS_OWN = r"selection|view|channel|(begin|end) .*|.*\(.*\)|file offset|notes?|comments?"  # measures end in a unit
 
 _YES = ["1", "1.0", "y", "yes", "t", "true", "tp", "ok", "correct", "valid", "positive", "present", "confirmed"]
@@ -227,7 +229,8 @@ def _reviewed(
 
 def read_one_hot(table: Table, place_columns: list[str], names: Names) -> RowLabels | None:
     """OpenSoundscape's form: a column of 0 and 1 for each class, with an empty cell for unknown. Else None."""
-    classes = [name for name in table.columns if name not in place_columns]
+    others = [*place_columns, *map(table.find, _ABOUT_A_ROW)]
+    classes = [name for name in table.columns if name not in others]
     flags = {name: flags_of(table.cells[name]) for name in classes}
     are_flags = all((flags[name].is_null() == table.cells[name].is_null()).all() for name in classes)
     if has_label_column(table) or table.find(*_VERDICT_COLUMNS, "begin time (s)") or not (classes and are_flags):

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import polars as pl
 
 from fastbird.files.tables import Table
-from fastbird.labels.columns import RowLabels, is_unsure, read_one_hot, read_row_labels, split_labels
+from fastbird.labels.columns import SITE_COLUMNS, RowLabels, is_unsure, read_one_hot, read_row_labels, split_labels
 from fastbird.labels.recordings import catalogue_of_url
 from fastbird.labels.taxonomy import NO_BIRD, Names, Taxon, taxa_of
 
 FILE_COLUMNS = ("filename", "file", "file_name", "path", "filepath", "audio_file")
-SITE_COLUMNS = ("site", "site_id", "site_name")
 XENO_CANTO_COLUMNS = ("gen", "genus", "sp", "specific_epithet")
 _XENO_CANTO_RATINGS = {"A": "5", "B": "4", "C": "3", "D": "2", "E": "1"}
 
@@ -73,8 +72,8 @@ def _row_labels(table: Table, names: Names, column: str | None) -> RowLabels:
 
 
 def _resolved(lists: pl.Series, names: Names) -> pl.Series:
-    found = [[names.find(label) or label for label in labels] for labels in lists.to_list()]
-    return pl.Series(lists.name, found, pl.List(pl.String))
+    labels = lists.explode().drop_nulls().unique()
+    return lists.list.eval(pl.element().replace(labels, names.resolved(labels)))
 
 
 def _in_usual_columns(table: Table) -> Table:

@@ -89,8 +89,8 @@ class Names:
         return next(filter(None, map(self._meaning.get, [whole, *parts])), None)
 
     def resolved(self, labels: pl.Series) -> pl.Series:
-        """Each label's class. An unknown label stays as it is."""
-        return self.classes_of(labels).fill_null(labels)
+        """Each label's class. An unknown label stays as it is, but for the no-break spaces of pasted text."""
+        return self.classes_of(labels).fill_null(labels.str.replace_all("\N{NO-BREAK SPACE}", " "))
 
     def classes_of(self, labels: pl.Series) -> pl.Series:
         """Each label's class, or null where it is unknown."""

@@ -10,6 +10,7 @@ from fastbird.errors import FastbirdError
 from fastbird.files.tables import Table, from_rows, unquoted
 from fastbird.labels.columns import (
     CONFIDENCE_COLUMNS,
+    SITE_COLUMNS,
     RowLabels,
     is_unsure,
     read_one_hot,
@@ -17,7 +18,7 @@ from fastbird.labels.columns import (
     split_labels,
 )
 from fastbird.labels.knowledge import ABSENT, PRESENT, SPANS, UNKNOWN, Gaps
-from fastbird.labels.metadata import FILE_COLUMNS, SITE_COLUMNS
+from fastbird.labels.metadata import FILE_COLUMNS
 from fastbird.labels.taxonomy import NO_BIRD, Names
 
 START_COLUMNS = ("begin time (s)", "start (s)", "start", "start_time")

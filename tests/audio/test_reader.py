@@ -179,4 +179,3 @@ def test_audio_beyond_a_stale_wav_header_is_read_and_a_tag_there_is_not():
 def test_big_endian_wav_is_refused(subtype):
     with pytest.raises(UnreadableAudioError, match="endian"):
         AudioFile(write_audio("a.wav", tone(1), subtype=subtype, endian="BIG"), RATE).read()
-        assert bool(audio.damage) == is_partial

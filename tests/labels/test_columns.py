@@ -24,13 +24,14 @@ def verdicts_of(table, names=NAMES, column=None):
 @pytest.mark.parametrize(
     ("columns", "first", "second", "expected"),
     [
-        ("Species Code,Confidence,Annotation", "owl,0.9,wren", "owl,0.8,owl", "0 owl absent,0 wren present,3 owl present"),
+        ("Species,Confidence,Annotation", "owl,0.9,wren", "owl,0.8,owl", "0 owl absent,0 wren present,3 owl present"),
         ("Species Code,Confidence,Annotation", "owl,0.9,noise", "owl,0.8,", "0 owl absent,3 owl unknown"),
         ("Common Name,Confidence,Valid", "Tawny Owl,0.9,1", "Wren,0.8,0", "0 owl present,3 wren absent"),
         ("Species,correct", "owl,TRUE", "wren,", "0 owl present,3 wren unknown"),
         ("Species,Annotation", "owl,yes", "wren,no", "0 owl present,3 wren absent"),
         ("Species,label", "owl,1", "wren,0", "0 owl present,3 wren absent"),
         ("Score,Who", "0.9,owl", "0.2,wren", "0 owl present,3 wren present"),
+        ("Species", "Blue\xa0Tit", "Blue Tit", "0 Blue Tit present,3 Blue Tit present"),
         ("Species", "owl?", "", "0 owl unknown,3 None unknown"),
     ],
 )  # fmt: skip
@@ -64,10 +65,11 @@ def test_the_named_column_settles_a_disagreement():
 @pytest.mark.parametrize(
     "table",
     [
-        "INDIR,FOLDER,IN FILE,OFFSET,DURATION,TOP1MATCH*,MANUAL ID\nE:\\a,,a.wav,0,3,owl,owl\nE:\\a,,a.wav,3,3,wren,Noise\n",
+        "INDIR,FOLDER,IN FILE,OFFSET,DURATION,TOP1MATCH*,MANUAL ID\nE:,,a.wav,0,3,owl,owl\nE:,,a.wav,3,3,wren,Noise\n",
         "file,start_time,end_time,owl,wren\na.wav,0,3,1,\na.wav,3,6,,0\n",
+        "file,start_time,end_time,owl,wren,Notes\na.wav,0,3,1.0,,faint\na.wav,3,6,,0.0,\n",
     ],
-    ids=["Kaleidoscope", "OpenSoundscape"],
+    ids=["Kaleidoscope", "OpenSoundscape", "with notes"],
 )  # fmt: skip
 def test_other_programs_tables(table):
     assert [row for row in verdicts_of(table) if row[2] != "unknown"] == [(0, "owl", "present"), (3, "wren", "absent")]
