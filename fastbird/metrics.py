@@ -66,13 +66,19 @@ def row_f1(truth: np.ndarray, detected: np.ndarray) -> float:
     return float(np.where(sizes == 0, 1, 2 * (truth & detected).sum(axis=1) / np.maximum(sizes, 1)).mean())
 
 
+def of_class(
+    truth: np.ndarray, scores: np.ndarray, known: np.ndarray | None, number: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One class's truth and scores, where the truth is known."""
+    rows = slice(None) if known is None or known[:, number].all() else known[:, number]
+    return truth[:, number][rows], scores[:, number][rows]
+
+
 def by_class(truth: np.ndarray, scores: np.ndarray, known: np.ndarray | None = None) -> ByClass:
     ones = np.ones(_PADDING_ROWS, bool)
     found: ByClass = {"roc_auc": [], "average_precision": [], "padded_average_precision": []}
     for number in range(truth.shape[1]):
-        rows = slice(None) if known is None else known[:, number]
-        labels = truth[rows, number]
-        values = scores[rows, number]
+        labels, values = of_class(truth, scores, known, number)
         found["roc_auc"].append(roc_auc(labels, values))
         found["average_precision"].append(average_precision(labels, values))
         found["padded_average_precision"].append(average_precision(np.append(labels, ones), np.append(values, ones)))

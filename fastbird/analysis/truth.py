@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from fastbird import metrics
 from fastbird.errors import FastbirdError, some
 from fastbird.files.scores import KEY_COLUMNS, classes_of
 from fastbird.labels.knowledge import Gaps, Knowledge, within_recordings
@@ -34,9 +35,7 @@ class Aligned(NamedTuple):
         return Aligned(truth, known, scores, self.places.filter(rows))
 
     def of_class(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The truth and the scores, where the truth is known."""
-        known = self.known[:, number]
-        return self.truth[known, number], self.scores[known, number]
+        return metrics.of_class(self.truth, self.scores, self.known, number)
 
 
 def by_file(scores: pl.DataFrame, labels: RecordingLabels, files: ScoredFiles) -> Aligned:

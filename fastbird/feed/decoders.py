@@ -1,6 +1,7 @@
 """Carrying out crops on the CPU. Every decoder gives the same samples."""
 
 import io
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +18,10 @@ Decoder = Callable[[Crops], Tensor]
 
 def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Host memory to copy from. torch recycles a pinned block only once its copy has finished."""
-    return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
+    if device.type == "cuda":
+        return torch.empty(shape, dtype=dtype, pin_memory=True)
+    # NumPy asks for huge pages. A large block from torch is faulted in anew for every batch.
+    return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import fastbird
+from fastbird.augment.registry import TRANSFORMS
+from fastbird.network.heads import HEADS
 from fastbird.recipe.learning import LossSpec
 from fastbird.recipe.networks import HeadSpec
 from fastbird.recipe.spec import kinds_in
@@ -41,8 +43,10 @@ def test_a_transform_changes_the_inputs_of_each_list_that_takes_it(kind, shape):
     assert changed.isfinite().all() and not torch.equal(changed, plain.inputs)
 
 
-def test_every_kind_of_loss_is_built():
+def test_the_schema_takes_the_kinds_that_are_built_and_no_others():
     assert set(kinds_in(LossSpec)) == set(LOSSES)
+    assert set(kinds_in(HeadSpec)) == {spec().kind for spec in HEADS}
+    assert {*kinds_in(WaveformSpec), *kinds_in(SpectrogramSpec)} == {spec().kind for spec in TRANSFORMS}
 
 
 def test_a_new_training_option_joins_the_runs_identity(shards):
