@@ -45,9 +45,9 @@ def test_a_transform_changes_the_inputs_of_each_list_that_takes_it(kind, shape):
 
 def test_the_schema_takes_the_kinds_that_are_built_and_no_others():
     assert set(kinds_in(LossSpec)) == set(LOSSES)
-    assert set(kinds_in(HeadSpec)) == {spec.model_fields["kind"].default for spec in HEADS}
+    assert set(kinds_in(HeadSpec)) == {kind for spec in HEADS for kind in kinds_in(spec)}
     assert {*kinds_in(WaveformSpec), *kinds_in(SpectrogramSpec)} == {
-        spec.model_fields["kind"].default for spec in TRANSFORMS
+        kind for spec in TRANSFORMS for kind in kinds_in(spec)
     }
 
 
