@@ -133,8 +133,8 @@ def _detections(
 
 
 def _recordings(files: Iterable[str], ledger: pl.DataFrame, scores: PathLike | pl.DataFrame) -> set[str]:
-    """What the result is about. Sites share file names, so each goes by its path, or else by its scores table too."""
-    paths = {file: row["path"] for file, row in rows_by_file(ledger).items()}
+    """What the result is about. Sites share file names and cards share a path, so the checksum counts too."""
+    paths = {file: f"{row['path']} {row['checksum']}" for file, row in rows_by_file(ledger).items()}
     table = "" if isinstance(scores, pl.DataFrame) else printable(Path(scores).resolve())
     return {paths.get(normal(file)) or f"{table}/{file}" for file in files}
 

@@ -141,16 +141,16 @@ def _without_training_audio(
     """The rows that test the model, and the files that do not."""
     if not isinstance(scores, str | os.PathLike):
         return aligned, []
-    lengths = frame.group_by("file").agg(pl.col("end").max()).join(aligned.places, "file", "semi")
-    seconds = dict(lengths.iter_rows())
-    if not (leaked := sorted(trained_on(Path(scores), seconds, sounds))):
+    labelled = aligned.places.select("file", "catalogue").unique("file")
+    files = frame.group_by("file").agg(seconds=pl.col("end").max()).join(labelled, "file")
+    if not (leaked := sorted(trained_on(Path(scores), files, sounds))):
         return aligned, []
-    minutes = sum(seconds[file] for file in leaked) / 60
-    amount = f"{len(leaked)} of the {len(seconds)} labelled files ({minutes:.1f} minutes)"
+    minutes = files.filter(pl.col("file").is_in(leaked))["seconds"].sum() / 60
+    amount = f"{len(leaked)} of the {len(files)} labelled files ({minutes:.1f} minutes)"
     if keep:
         log.warning(f"The model trained on {amount}, so these figures are too hopeful")
         return aligned, leaked
-    if len(leaked) == len(seconds):
+    if len(leaked) == len(files):
         raise FastbirdError(f"The model trained on {amount}. Label other audio, or add --keep-trained.")
     log.warning(f"Leaving out {amount}, which the model trained on: {some(leaked)}. --keep-trained keeps them")
     return aligned.where(~aligned.places["file"].is_in(leaked).to_numpy()), leaked

@@ -26,7 +26,7 @@ class Aligned(NamedTuple):
     truth: np.ndarray  # [rows, classes] bool
     known: np.ndarray  # [rows, classes] bool; the other cells count in no metric
     scores: np.ndarray  # [rows, classes]
-    places: pl.DataFrame  # file, start, end; by file, the times are null
+    places: pl.DataFrame  # file, start, end, catalogue; by file, the times are null
 
     def where(self, rows: np.ndarray) -> "Aligned":
         if rows.all():
@@ -60,7 +60,8 @@ def by_file(scores: pl.DataFrame, labels: RecordingLabels, files: ScoredFiles) -
     is_complete[rows.filter("complete")["row"].to_numpy()] = True
     truth = marked("present")
     known = (is_complete & ~marked("background") & ~marked("unknown")) | truth | marked("absent")
-    places = maxima.select("file", start=None, end=None)
+    numbers = rows.group_by("file").agg(pl.col("catalogue").max())
+    places = maxima.select("file", start=None, end=None).join(numbers, "file", maintain_order="left")
     return Aligned(truth, known, maxima.drop("file").to_numpy(), places).where(known.any(axis=1))
 
 
@@ -91,7 +92,8 @@ def by_window(scores: pl.DataFrame, timed: TimedLabels, gaps: Gaps | None, files
         raise FastbirdError(f"{timed.source} says of no window what it holds, so none counts. See --gaps.")
     if left_out := int((is_spoken_for & ~counts).sum()):
         log.warning("Leaving out %d windows that are unchecked, or hold a box with no label", left_out)
-    return Aligned(truth, known, scores.drop(KEY_COLUMNS).to_numpy(), scores.select(KEY_COLUMNS)).where(counts)
+    places = scores.select(*KEY_COLUMNS, catalogue=pl.lit(None, pl.String))
+    return Aligned(truth, known, scores.drop(KEY_COLUMNS).to_numpy(), places).where(counts)
 
 
 def _report_unmatched(found: Mapping[str, str | None], matched: set, scored: Collection[str], source: str) -> None:

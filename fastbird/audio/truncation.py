@@ -22,13 +22,14 @@ class _Samples(NamedTuple):
 
 
 def _wav_samples(descriptor: int) -> _Samples | None:
-    if os.pread(descriptor, 4, 0) != b"RIFF":
+    head = os.pread(descriptor, 36, 0)
+    if not head.startswith((b"RIFF", b"RF64")):
         return None
     offset = 12
     while offset < _LONGEST_HEADER and len(chunk := os.pread(descriptor, 8, offset)) == 8:
         size = int.from_bytes(chunk[4:], "little")
         if chunk[:4] == b"data":
-            return _Samples(offset + 8, size)
+            return _Samples(offset + 8, int.from_bytes(head[28:], "little") if head[12:16] == b"ds64" else size)
         offset += 8 + size + size % 2
     return None
 

@@ -3,14 +3,19 @@
 A hidden receipt beside the results lists what was written, with its checksums.
 """
 
+import filecmp
 import json
+import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 from pathlib import Path
 
 from fastbird.errors import FastbirdError
 from fastbird.files.folders import atomic, file_sha256, locked, write_bytes
+
+log = logging.getLogger(__name__)
 
 
 class Receipt:
@@ -65,6 +70,12 @@ def writing(file: Path) -> Iterator[Path]:
         yield scratch
 
 
+def earlier_names(files: Sequence[Path]) -> list[Path]:
+    """Free names with one number, under which results can be kept."""
+    numbered = ([file.with_stem(f"{file.stem}.earlier-{number}") for file in files] for number in count(1))
+    return next(names for names in numbered if not any(map(Path.exists, names)))
+
+
 @contextmanager
 def writing_folder(folder: Path, recordings: set[str]) -> Iterator[Callable[[str], AbstractContextManager[Path]]]:
     """Claim a folder for a result about some `recordings`, and yield a function that does `writing` for a name in it.
@@ -84,11 +95,18 @@ def writing_folder(folder: Path, recordings: set[str]) -> Iterator[Callable[[str
         superseded = {name for result in earlier for name in result["files"]} - protected
         written = set()
 
-        def place(name: str) -> AbstractContextManager[Path]:
-            if name in protected and (folder / name).exists():
-                raise FastbirdError(f"{folder / name} is the result for other recordings. Choose another folder.")
+        @contextmanager
+        def place(name: str) -> Iterator[Path]:
+            file = folder / name
+            if name in protected and file.exists():
+                raise FastbirdError(f"{file} is the result for other recordings. Choose another folder.")
             written.add(name)
-            return receipt.writing(folder / name, durable=False)
+            with receipt.writing(file, durable=False) as scratch:
+                yield scratch
+                if name not in superseded and file.exists() and not filecmp.cmp(file, scratch, shallow=False):
+                    (aside,) = earlier_names([file])
+                    log.warning("%s may be of other recordings, and is kept as %s", file, aside.name)
+                    file.rename(aside)
 
         try:
             yield place

@@ -58,7 +58,7 @@ def normal(text: str) -> str:
 
 def _key(name: str) -> str:
     plain = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s_.()*-]+", "_", plain).strip("_")  # R writes `Begin.Time..s.`
+    return re.sub(r"[\s_.()*?-]+", "_", plain).strip("_")  # R writes `Begin.Time..s.`
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,36 @@
 """Which columns of a table hold its labels, and what a reviewer made of each row."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
 
 from fastbird.errors import FastbirdError, some
 from fastbird.files.tables import Table
+from fastbird.labels.flags import (
+    CONFIDENCE_COLUMNS,
+    VERDICT_COLUMNS,
+    find_verdict_column,
+    flags_of,
+    has_scores,
+    holds_flags,
+)
 from fastbird.labels.knowledge import ABSENT, PRESENT, UNKNOWN
 from fastbird.labels.taxonomy import COMMON_COLUMNS, LABEL_COLUMNS, NO_BIRD, SCIENTIFIC_COLUMNS, Names
 
-CONFIDENCE_COLUMNS = ("confidence", "score", "probability")
+AUTHOR_COLUMNS = ("author", "recordist")
 SITE_COLUMNS = ("site", "site_id", "site_name")
 _KALEIDOSCOPES = ("auto id", "top1match")
 _SPECIES_COLUMNS = (*LABEL_COLUMNS, "species_name", *_KALEIDOSCOPES, "class")
 _NAME_COLUMNS = (*SCIENTIFIC_COLUMNS, *COMMON_COLUMNS)
 _REVIEWERS_COLUMNS = ("manual id", "annotation")
-_VERDICT_COLUMNS = ("valid", "correct", "verified", "validated", "validation", "confirmed", "is_correct", "verdict")
-_ABOUT_A_ROW = (*SITE_COLUMNS, "author", "recordist", "notes", "note", "comments", "comment", "remarks")
+_ABOUT_A_ROW = (*SITE_COLUMNS, *AUTHOR_COLUMNS, "notes", "note", "comments", "comment", "remarks")
 _RAVENS_OWN = r"selection|view|channel|(begin|end) .*|.*\(.*\)|file offset|notes?|comments?"  # measures end in a unit
 
-_YES = ["1", "1.0", "y", "yes", "t", "true", "tp", "ok", "correct", "valid", "positive", "present", "confirmed"]
-_NO = [
-    "0", "0.0", "-1", "n", "no", "f", "false", "fp", "wrong", "incorrect", "invalid", "negative", "absent", "rejected",
-]  # fmt: skip
-_UNSURE = [
-    "?", "??", "???", "unsure", "uncertain", "maybe", "unknown", "unidentified", "unk", "noid", "n/a", "na", "nan",
-]  # fmt: skip
-_VERDICTS = dict.fromkeys(_YES, PRESENT) | dict.fromkeys(_NO, ABSENT) | dict.fromkeys(_UNSURE, UNKNOWN)
 _NOTHING = [NO_BIRD, "noise", "none", "nothing", "background"]  # as a reviewer's correction
-_SCORE = r"^-?\d*[.,]\d+$"
+_SCORE_OR_FLAG = r"(?i)^(-?\d+[.,]\d+|\.\d+|true|false|yes|no)$"
+_LIKE_NAMES = r"^\p{L}[^,]+$"
 
 
 class RowLabels(NamedTuple):
@@ -44,6 +45,7 @@ class RowLabels(NamedTuple):
 
 def read_row_labels(table: Table, names: Names, column: str | None, compare_names: bool = True) -> RowLabels:
     """`column` holds the labels, if the user named one. `compare_names` checks common and scientific names too."""
+    table = _in_usual_words(table)
     verdict_column = _verdict_column(table, names, column)
     if column:
         chosen = table.text(column, required=not table.find(column)).name
@@ -67,21 +69,6 @@ def has_label_column(table: Table) -> bool:
     return bool(table.find(*_SPECIES_COLUMNS, *_NAME_COLUMNS, *_REVIEWERS_COLUMNS))
 
 
-def flags_of(cells: pl.Series) -> pl.Series:
-    """Each cell's verdict, or null where it is no such word."""
-    return cells.str.to_lowercase().replace_strict(_VERDICTS, default=None, return_dtype=pl.String)
-
-
-def holds_flags(cells: pl.Series) -> bool:
-    verdicts = flags_of(cells.drop_nulls())
-    return not verdicts.has_nulls() and bool((verdicts != UNKNOWN).any())
-
-
-def is_unsure(labels: pl.Expr) -> pl.Expr:
-    """For a label that says only that something calls."""
-    return labels.str.to_lowercase().is_in(_UNSURE)
-
-
 def _filled(table: Table, usual_names: tuple[str, ...]) -> list[str]:
     found = dict.fromkeys(filter(None, map(table.find, usual_names)))
     return [name for name in found if table.cells[name].is_not_null().any()]
@@ -89,16 +76,10 @@ def _filled(table: Table, usual_names: tuple[str, ...]) -> list[str]:
 
 def _verdict_column(table: Table, names: Names, given: str | None) -> str | None:
     """One of the usual names, or a `label` of 0 and 1 beside a column of species."""
-    found = [name for name in dict.fromkeys(filter(None, map(table.find, _VERDICT_COLUMNS))) if name != given]
-    found = [name for name in found if table.cells[name].is_not_null().any()] or found[:1]
-    for other in found[1:]:
-        first, second = (flags_of(table.cells[name]) for name in (found[0], other))
-        table.refuse((first != second).fill_null(False), other, f"must agree with {found[0]}, or be removed")
     label = table.find("label")
     is_flag = label and not given and holds_flags(table.cells[label]) and not _names_a_class(table, names, label)
-    if not found and is_flag and len(_filled(table, _SPECIES_COLUMNS + _NAME_COLUMNS)) > 1:
-        return label
-    return next(iter(found), None)
+    has_species = len(_filled(table, _SPECIES_COLUMNS + _NAME_COLUMNS)) > 1
+    return find_verdict_column(table, given and table.find(given)) or (label if is_flag and has_species else None)
 
 
 def _names_a_class(table: Table, names: Names, column: str) -> bool:
@@ -108,16 +89,16 @@ def _names_a_class(table: Table, names: Names, column: str) -> bool:
 def _reviews(table: Table, names: Names, reviewer: str, candidates: list[str]) -> bool:
     """Whether a column overrules the others. Beside a person's own labels it may be a second name, or a note."""
     cells = table.cells[reviewer]
-    is_detectors = table.find(*CONFIDENCE_COLUMNS, *_KALEIDOSCOPES, "manual id")
-    is_understood = _as_species(table, names, cells, candidates).is_not_null() | flags_of(cells).is_not_null()
-    if is_understood.any() or cells.str.to_lowercase().is_in(_NOTHING).any() or table.find("manual id"):
-        return bool(is_detectors) or holds_flags(cells)
-    if is_detectors:
-        raise FastbirdError(
-            f"{table.source}: {reviewer} holds {some(cells.drop_nulls().unique(maintain_order=True))}, which may be "
-            f"notes or may correct {candidates[0]}. Name the column of labels with --label-column."
-        )
-    return False
+    if not (has_scores(table) or table.find(*_KALEIDOSCOPES, "manual id")):
+        return holds_flags(cells)
+    is_species = _as_species(table, names, cells, candidates).is_not_null()
+    is_understood = is_species | flags_of(cells).is_not_null() | cells.str.to_lowercase().is_in(_NOTHING)
+    # Other text is a species that the detector never reported only if it stands among species.
+    if is_species.any() or table.find("manual id"):
+        is_understood |= cells.str.contains(_LIKE_NAMES)
+    rule = f"may be a note, or may correct {candidates[0]}: give its species in --classes, or name --label-column"
+    table.refuse(~is_understood.fill_null(False) & cells.is_not_null(), reviewer, rule)
+    return True
 
 
 def _as_species(table: Table, names: Names, cells: pl.Series, candidates: list[str]) -> pl.Series:
@@ -161,16 +142,18 @@ def _unusual_candidates(table: Table, names: Names, verdict_column: str | None) 
 
 
 def _refuse_scores_and_flags(table: Table, names: Names, column: str) -> None:
-    cells = table.cells[column].drop_nulls()
-    if (
-        len(cells)
-        and not _names_a_class(table, names, column)
-        and (cells.str.contains(_SCORE).all() or holds_flags(cells))
-    ):
-        raise FastbirdError(
-            f"{table.source}: {column} holds scores or flags ({some(cells.unique(maintain_order=True))}), not species. "
-            "Name the column of labels with --label-column, also if it is this one."
-        )
+    cells = table.cells[column]
+    holds_only_flags = holds_flags(cells) and not _names_a_class(table, names, column)
+    is_no_species = (cells.str.contains(_SCORE_OR_FLAG) | holds_only_flags) & names.classes_of(cells).is_null()
+    rule = "holds scores or flags, not species: name the column of labels with --label-column, also if it is this one"
+    table.refuse(is_no_species & cells.is_not_null(), column, rule)
+
+
+def _in_usual_words(table: Table) -> Table:
+    """Kaleidoscope writes Noise for no species, and joins several with commas."""
+    columns = [table.cells[name] for name in _filled(table, (*_KALEIDOSCOPES, "manual id"))]
+    usual = [cells.str.replace(r"(?i)^noise$", NO_BIRD).str.replace_all(",", ";") for cells in columns]
+    return replace(table, cells=table.cells.with_columns(usual))
 
 
 def _refuse_disagreement(table: Table, names: Names, used: str, other: str) -> None:
@@ -205,6 +188,7 @@ def _reviewed(
     flags = flags_of(written).zip_with(species.is_null(), nothing)
     rows = pl.DataFrame({"label": labels, "written": written, "species": species, "flag": flags, "verdict": verdicts})
 
+    is_kaleidoscopes = bool(table.find("manual id"))
     is_nothing = pl.col("species").is_null() & pl.col("written").str.to_lowercase().is_in(_NOTHING)
     correction = pl.when(pl.col("flag").is_null() & ~is_nothing).then(pl.coalesce("species", "written"))
     by_correction = (
@@ -215,7 +199,9 @@ def _reviewed(
     )
     is_replaced = by_correction == ABSENT
     verdict = pl.when(is_replaced).then(by_correction).otherwise(pl.coalesce("verdict", "flag", by_correction))
-    verdict = verdict.fill_null(UNKNOWN)
+    # Of their own labels, people may mark only those that are wrong.
+    marks_only_faults = not (has_scores(table) or is_kaleidoscopes or PRESENT in verdicts or PRESENT in flags)
+    verdict = verdict.fill_null(PRESENT if marks_only_faults else UNKNOWN)
     is_rejected_again = (verdict != PRESENT) & (correction == pl.col("label"))
     found = rows.select(
         present=pl.when(verdict == PRESENT).then("label").when(~is_rejected_again.fill_null(False)).then(correction),
@@ -223,7 +209,7 @@ def _reviewed(
         unknown=pl.when(verdict == UNKNOWN).then("label"),
     )
     used = [name for name in (reviewer, verdict_column, candidates[0]) if name]
-    judges = bool(verdict_column) or holds_flags(written) or bool(table.find("manual id"))
+    judges = bool(verdict_column) or holds_flags(written) or is_kaleidoscopes
     return RowLabels(found["present"], found["absent"], found["unknown"], used, judges)
 
 
@@ -233,9 +219,9 @@ def read_one_hot(table: Table, place_columns: list[str], names: Names) -> RowLab
     classes = [name for name in table.columns if name not in others]
     flags = {name: flags_of(table.cells[name]) for name in classes}
     are_flags = all((flags[name].is_null() == table.cells[name].is_null()).all() for name in classes)
-    if has_label_column(table) or table.find(*_VERDICT_COLUMNS, "begin time (s)") or not (classes and are_flags):
+    if has_label_column(table) or table.find(*VERDICT_COLUMNS, "begin time (s)") or not (classes and are_flags):
         return None
-    if table.find("present", "detected", "flag", "checked", "reviewed"):
+    if table.find("detected", "flag", "checked", "reviewed"):
         return None
 
     def listed(verdict: str) -> pl.Series:

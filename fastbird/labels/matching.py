@@ -17,6 +17,7 @@ _ABSOLUTE = r"[/\\]|[A-Za-z]:[/\\]"
 _LABEL_FILE_ENDING = r"[_. -](labels?|audacity|annotations?|hawkears|raven|selections?)$"
 
 Folders = tuple[str, ...]  # from the file upwards
+Row = tuple[str, str | None]  # a name as a table writes it, and a hint at its folder
 
 
 class _Name(NamedTuple):
@@ -61,6 +62,7 @@ class FileMatcher:
         taken = set(found.values())
         for row in [row for row, file in found.items() if file is None]:
             found[row] = None if (file := self._from_another_machine(row[0])) in taken else file
+        found |= dict.fromkeys(self._beside_ours(found))
         _refuse_shared({name: file for (name, _), file in found.items()}, source)
         unmatched = [row for row, file in found.items() if file is None]
         numbers = catalogue_numbers(pl.Series([name for name, _ in unmatched], dtype=pl.String))
@@ -95,6 +97,20 @@ class FileMatcher:
         if len(best) > 1:
             raise FastbirdError(f"{written!r} could be any of {some(best)}. Give its folder in the table.")
         return best[0] if best and not self._is_elsewhere(written, best[0]) else None
+
+    def _beside_ours(self, found: Mapping[Row, str | None]) -> list[Row]:
+        """Where the table has `E:/cards/siteA` for our siteA, its `E:/cards/siteB` is another place."""
+        agreeing = set()
+        others = {}
+        for row, file in found.items():
+            if file and re.match(_ABSOLUTE, row[0]):
+                theirs = _Name.of(row[0]).folders
+                ours = _Name.of(str(self._paths.get(file, file))).folders
+                if theirs[:1] == ours[:1]:
+                    agreeing.add(theirs[1:])
+                else:
+                    others[row] = theirs[1:]
+        return [row for row, parents in others.items() if parents in agreeing]
 
     def _spelling(self, wanted: _Name) -> str:
         spellings = wanted.name, wanted.stem, re.sub(_LABEL_FILE_ENDING, "", wanted.name)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import polars as pl
 
 from fastbird.files.tables import Table
-from fastbird.labels.columns import SITE_COLUMNS, RowLabels, is_unsure, read_one_hot, read_row_labels, split_labels
+from fastbird.labels.columns import AUTHOR_COLUMNS, SITE_COLUMNS, RowLabels, read_one_hot, read_row_labels, split_labels
+from fastbird.labels.flags import is_unsure
 from fastbird.labels.recordings import catalogue_of_url
 from fastbird.labels.taxonomy import NO_BIRD, Names, Taxon, taxa_of
 
@@ -40,7 +41,7 @@ def read_metadata(
             "background": "[" + background + "]",
             "absent": labels.absent,
             "unknown": labels.unknown,
-            "author": table.text("author", "recordist", required=False),
+            "author": table.text(*AUTHOR_COLUMNS, required=False),
             "site": table.text(*SITE_COLUMNS, required=False),
             "rating": table.text("rating", required=False).str.replace(",", ".").cast(pl.Float32, strict=False),
             "license": table.text("license", "licence", required=False),

@@ -11,7 +11,8 @@ FOLDER_MARK = "__"  # stands for the slash, where a clip's name needs its source
 
 # xeno-canto, iNaturalist, the Colombian Sound Archive and the Macaulay Library.
 _CATALOGUE = r"(?i)(?:^|[^a-z])(?:(XC)[ _-]?(\d{1,7})|(iNat)[ _-]?(\d+)|(CSA)-?(\d{3,})|(ML)(\d{5,}))(?:\D|$)"
-_RECORDERS_TIME = r"\d{8}[_T-]\d{6}"  # XC01_20240501_050000 is from a recorder that someone named XC01
+# XC12_20240501_050000 and XC01_0001 are from recorders that someone named so.
+_FROM_A_RECORDER = r"\d{8}\D\d{6}|\d{4}-\d\d-\d\d\D\d\d\D?\d\d|(?i)(XC|CSA)0\d\d?(\D|$)"
 _ADDRESSES = {
     "XC": r"xeno-canto\.org/(\d+)",
     "INAT": r"inaturalist\.org/sounds/(\d+)",
@@ -29,7 +30,7 @@ def catalogue_numbers(files: pl.Series) -> pl.Series:
     parts = names.str.extract_groups(_CATALOGUE).struct.unnest()
     letters = pl.coalesce("1", "3", "5", "7").str.to_uppercase()
     digits = pl.coalesce("2", "4", "6", "8").str.strip_chars_start("0")
-    return parts.select(pl.when(~names.str.contains(_RECORDERS_TIME)).then(letters + digits)).to_series()
+    return parts.select(pl.when(~names.str.contains(_FROM_A_RECORDER)).then(letters + digits)).to_series()
 
 
 def catalogue_of_url(urls: pl.Series) -> pl.Series:
@@ -39,6 +40,11 @@ def catalogue_of_url(urls: pl.Series) -> pl.Series:
 def clip_sources(files: pl.Series) -> pl.Series:
     """The name of the recording that each review clip was cut from; null for other files."""
     return stems(files).str.extract(_REVIEW_CLIP)
+
+
+def clip_sites(files: pl.Series) -> pl.Series:
+    """The folders of each clip's source, where its name has them."""
+    return clip_sources(files).str.extract(f"^(.+){FOLDER_MARK}")
 
 
 def origins(index: pl.DataFrame) -> pl.DataFrame:
@@ -59,6 +65,6 @@ def safe_name(text: str) -> str:
 
 
 def names_in_clips(file: str, stem: str) -> set[str]:
-    """What a clip of this file may call its source: its stem, or its whole name."""
-    whole = FOLDER_MARK.join([*re.split(r"[/\\]", file)[:-1], stem])
-    return {stem, safe_name(stem), safe_name(whole)}
+    """What a clip of this file may call its source: its stem, after any number of its folders."""
+    parts = [*re.split(r"[/\\]", file)[:-1], stem]
+    return {stem, *(safe_name(FOLDER_MARK.join(parts[first:])) for first in range(len(parts)))}

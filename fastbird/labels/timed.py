@@ -9,14 +9,14 @@ import polars as pl
 from fastbird.errors import FastbirdError
 from fastbird.files.tables import Table, from_rows, unquoted
 from fastbird.labels.columns import (
-    CONFIDENCE_COLUMNS,
+    AUTHOR_COLUMNS,
     SITE_COLUMNS,
     RowLabels,
-    is_unsure,
     read_one_hot,
     read_row_labels,
     split_labels,
 )
+from fastbird.labels.flags import CONFIDENCE_COLUMNS, is_unsure
 from fastbird.labels.knowledge import ABSENT, PRESENT, SPANS, UNKNOWN, Gaps
 from fastbird.labels.metadata import FILE_COLUMNS
 from fastbird.labels.taxonomy import NO_BIRD, Names
@@ -29,7 +29,9 @@ _TABLE_ENDING = r"(\.Table\.\d+|\.BirdNET)?(\.selections|\.selection\.table|\.re
 _AUDACITY_LINE = r'\s*"?[-\d.,][-+\d.,eE]*"? *\t *"?[-\d.,][-+\d.,eE]*"? *(\t|\n|$)'
 _SCORED_TEXT = r"(.+?)(?:[;\t] *|,? +\(?)([01][.,]\d+)\)?"  # as detectors write Audacity's labels
 _BIRDCLEF_WINDOW_SECONDS = 5
-TIMED_SPANS = pl.Schema(SPANS | dict.fromkeys(["end_file", "group"], pl.String()) | {"confidence": pl.Float64()})
+TIMED_SPANS = pl.Schema(
+    SPANS | dict.fromkeys(["end_file", "source", "site"], pl.String()) | {"confidence": pl.Float64()}
+)
 
 
 class TimedLabels(NamedTuple):
@@ -86,9 +88,9 @@ def read_timed_table(
         labels = labels._replace(present=labels.present.fill_null(NO_BIRD))
 
     rows = places.with_columns(
-        group=table.text(group_by) if group_by else table.text(*SITE_COLUMNS, required=False),
+        source=table.text(group_by) if group_by else table.text(*AUTHOR_COLUMNS, required=False),
+        site=table.text(*SITE_COLUMNS, required=False),
         end_file=table.text("end path", "end file", required=False),
-        # People keep a Confidence of their own, such as "sure". Only BirdNET's is used, and checked there.
         confidence=_numbers_or_null(table, CONFIDENCE_COLUMNS),
         **{name: _numbers_or_null(table, columns) for name, columns in _BANDS.items()},
     )

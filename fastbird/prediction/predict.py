@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,9 +18,10 @@ from fastbird.files.finding import Listing, list_audio, name_under, printable
 from fastbird.files.folders import PathLike, as_list
 from fastbird.files.learnt import path_beside, write_learnt
 from fastbird.files.ledger import LEDGER, ledger_path, read_ledger, shortfalls
-from fastbird.files.outputs import claimed
+from fastbird.files.outputs import claimed, earlier_names
 from fastbird.files.scores import embeddings_frame, read_scores, scores_frame, write_parts
 from fastbird.files.tables import write_table
+from fastbird.labels.knowledge import TOUCHING_SECONDS
 from fastbird.models.exported import Blend
 from fastbird.models.opening import open_scorer
 from fastbird.models.scorer import Scorer
@@ -116,7 +116,7 @@ def predict(
                     write_table(ledger, scratch)
             raise FastbirdError("None of the audio files could be read.")
 
-        if out and (dropped := _not_among(earlier, _with_scores(ledger))).height:
+        if out and (dropped := _not_scored_again(earlier, _with_scores(ledger))).height:
             _set_aside(out, embeddings, dropped)
         for table_path in filter(None, (out, embeddings)):
             write_learnt(path_beside(table_path), scorer.learnt and {*scorer.learnt, rate_entry(scorer.sample_rate)})
@@ -204,21 +204,25 @@ def _not_among(earlier: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
     return earlier.join(ledger, "path", "anti").join(new, "checksum", "anti")
 
 
+def _not_scored_again(earlier: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
+    """The earlier files that the ledger lacks, or in whose place it has other audio or less of it."""
+    pairs = earlier.join(ledger, "path", suffix="_now")
+    is_other = (pl.col("checksum") != pl.col("checksum_now")) & (pl.col("status") == "analysed")
+    replaced = pairs.filter(is_other | (pl.col("seconds_now") < pl.col("seconds") - TOUCHING_SECONDS))
+    return pl.concat([_not_among(earlier, ledger), replaced.select(earlier.columns)])
+
+
 def _set_aside(out: Path, embeddings: Path | None, dropped: pl.DataFrame) -> None:
     """Rename a result that holds scores which the new one will not."""
-
-    def renamed(path: Path, number: int) -> Path:
-        return path.with_name(f"{path.stem}.earlier-{number}{path.suffix}")
-
     tables = [path for path in (out, embeddings) if path and path.exists()]
-    number = next(number for number in count(1) if not any(renamed(path, number).exists() for path in tables))
-    for path in tables:
+    names = earlier_names(tables)
+    for path, aside in zip(tables, names, strict=True):
         for beside in (ledger_path, path_beside, Path):
             if beside(path).exists():
-                beside(path).rename(beside(renamed(path, number)))
+                beside(path).rename(beside(aside))
     log.warning(
-        f"{out} had scores of {len(dropped)} files that are not scored now ({some(dropped['file'], 3)}), "
-        f"and is kept as {renamed(out, number)}"
+        f"{out} had scores of {len(dropped)} files that are gone or changed ({some(dropped['file'], 3)}), "
+        f"and is kept as {names[0]}"
     )
 
 

@@ -1,6 +1,5 @@
 """Which recordings a folder holds, and their labels and classes."""
 
-import glob
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +18,7 @@ from fastbird.labels.knowledge import ABSENT, PRESENT, UNKNOWN, Gaps
 from fastbird.labels.matching import FileMatcher, match_files, renamed
 from fastbird.labels.metadata import RecordingLabels
 from fastbird.labels.reading import announce, read_labels, read_timed
-from fastbird.labels.recordings import catalogue_numbers
+from fastbird.labels.recordings import catalogue_numbers, clip_sites
 from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, normalise_name, read_taxonomy
 from fastbird.shards.shardset import Labelling
 
@@ -103,11 +102,9 @@ def _labelled(src: Path, files: Mapping[str, Path], options: LabelOptions) -> Ca
     reference = options.taxonomy or _beside(src, ["eBird_Taxonomy*.csv"])
     known = read_taxonomy(reference) if reference else {}
     names = Names(merged(listed, known, listed) if listed else known)
-    # `test_audio` must not pick up the labels of `train_audio`.
-    stem = src.name.removesuffix("_short_audio").removesuffix("_audio")
     if options.labels:
         catalog = _from_timed(options.labels, files, names, options)
-    elif metadata := options.metadata or _beside(src, [glob.escape(stem) + end for end in ("_metadata.csv", ".csv")]):
+    elif metadata := options.metadata or _metadata_beside(src):
         catalog = _from_metadata(metadata, files, names, options)
     else:
         catalog = _from_folders(src, files, names, options.group_by)
@@ -122,6 +119,12 @@ def _labelled(src: Path, files: Mapping[str, Path], options: LabelOptions) -> Ca
     catalog.taxonomy = merged(classes, catalog.taxonomy, known, listed)
     _keep_classes(catalog, classes)
     return catalog
+
+
+def _metadata_beside(src: Path) -> Path | None:
+    """By its exact name: `test_audio` must not pick up the labels of `train_audio`, nor `a` the scores in `A.csv`."""
+    stem = src.name.removesuffix("_short_audio").removesuffix("_audio")
+    return next(filter(Path.is_file, (src.parent / (stem + end) for end in ("_metadata.csv", ".csv"))), None)
 
 
 def _beside(src: Path, patterns: Iterable[str]) -> Path | None:
@@ -187,7 +190,9 @@ def _from_folders(src: Path, files: Iterable[str], names: Names, group_by: str |
             f"{lone[0]}/, or move them to noise/."
         )
     log.info("Labels from folder names")
-    return Catalog(_recordings(rows), "recordings", left_out)
+    recordings = _recordings(rows)
+    sites = pl.when(not group_by).then(clip_sites(recordings["file"]))
+    return Catalog(recordings.with_columns(site=sites), "recordings", left_out)
 
 
 def _from_metadata(path: Path, files: Mapping[str, Path], names: Names, options: LabelOptions) -> Catalog:
@@ -247,7 +252,9 @@ def _from_timed(path: Path, files: Mapping[str, Path], names: Names, options: La
         spoken_for = set(spans.filter(pl.col("verdict") != UNKNOWN)["file"])
     in_each_file = spans.with_columns(file=pl.concat_list("file", "end_file")).explode("file")
     by_file = in_each_file.group_by("file").agg(
-        secondary=pl.col("label").filter(verdict=PRESENT).drop_nulls(), source=pl.col("group").min()
+        secondary=pl.col("label").filter(verdict=PRESENT).drop_nulls(),
+        source=pl.col("source").min(),
+        site=pl.when(not options.group_by).then(pl.col("site").min()),
     )
     labelled = {row["file"]: row for row in by_file.to_dicts()}
     spoken_for |= set(spans["end_file"].drop_nulls())

@@ -1,6 +1,7 @@
 """Checksums of a user's own parts, so that a run with other code, settings or weights is another run."""
 
 import hashlib
+import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import partial
@@ -63,8 +64,12 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, type):
-        methods = [each for base in value.__mro__ for each in vars(base).values() if isinstance(each, FunctionType)]
-        return [method for method in methods if not _is_installed(method)]
+        members = [each for base in value.__mro__ if _is_own(base) for each in vars(base).items()]
+        return [(name, each) for name, each in members if isinstance(each, FunctionType) or not _is_special(name)]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, property):
+        return [value.fget]
     if isinstance(value, ModuleType) or not (callable(value) or _has_settings(value)):
         return []
     attributes = getattr(value, "__dict__", {})
@@ -79,9 +84,23 @@ def _has_settings(value: object) -> bool:
 
 def _globals_used(code: CodeType, scope: dict[str, Any]) -> dict[str, Any]:
     used = {name: scope[name] for name in code.co_names if name in scope}
+    for name, module in used.items():
+        if isinstance(module, ModuleType) and _is_own(module):  # as in config.GAIN
+            used[name] = {key: vars(module)[key] for key in code.co_names if key in vars(module)}
     for inner in code.co_consts:
         used |= _globals_used(inner, scope) if isinstance(inner, CodeType) else {}
     return used
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith(("__", "_abc_"))
+
+
+def _is_own(value: type | ModuleType) -> bool:
+    module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+    if getattr(value, "__module__", None) == "__main__":  # a notebook has no file
+        return True
+    return not (getattr(module, "__file__", None) or _INSTALLED[0]).startswith(_INSTALLED)
 
 
 def _is_installed(function: FunctionType) -> bool:

@@ -179,3 +179,11 @@ def test_audio_beyond_a_stale_wav_header_is_read_and_a_tag_there_is_not():
 def test_big_endian_wav_is_refused(subtype):
     with pytest.raises(UnreadableAudioError, match="endian"):
         AudioFile(write_audio("a.wav", tone(1), subtype=subtype, endian="BIG"), RATE).read()
+
+
+def test_rf64_with_a_stale_size_is_read_whole():
+    whole, first = (write_audio("a.wav", tone(seconds), format="RF64").read_bytes() for seconds in (3, 1))
+    for content in (whole, first + whole[len(first) :]):
+        Path("a.wav").write_bytes(content)
+        audio = AudioFile(Path("a.wav"), RATE)
+        assert len(audio.read()) == 3 * RATE and not audio.damage

@@ -49,3 +49,11 @@ paths = st.sets(st.builds("site{}/{}.wav".format, st.sampled_from("ABCD"), st.sa
 @given(paths, paths)
 def test_a_path_matches_itself_and_no_other(files, written):
     assert FileMatcher(files).match(written, "t.csv") == [path if path in files else None for path in written]
+
+
+@pytest.mark.parametrize(
+    "files", [["siteA/x.wav", "siteA/y.wav"], {name: Path("/siteA", name) for name in ("x.wav", "y.wav")}]
+)
+def test_another_machines_other_site_matches_nothing(files):
+    written = ["E:\\Data\\siteB\\x.wav", "E:\\Data\\siteA\\y.wav"]
+    assert FileMatcher(files).match(written, "t.csv") == [None, list(files)[1]]

@@ -121,3 +121,26 @@ def test_clips_are_of_the_channel_and_the_audio_that_were_scored():
     write_audio("audio/a.wav", np.stack([tone(5, 300)] * 2, axis=1))
     with pytest.raises(FastbirdError, match="has changed since"):
         fastbird.detect("s.csv", clips="again")
+
+
+def test_a_second_card_at_the_same_path_replaces_nothing():
+    write_audio("card/0500.wav", np.full(5 * RATE, 0.75))
+    fastbird.predict("card", Peak(), out="s.csv")
+    fastbird.detect("s.csv", out="found")
+    write_audio("card/0500.wav", np.full(5 * RATE, 0.625))
+    fastbird.predict("card", Peak(), out="s.csv")
+    assert [pl.read_csv(name)["peak"].item() for name in ("s.earlier-1.csv", "s.csv")] == [0.75, 0.625]
+    with pytest.raises(FastbirdError, match="other recordings"):
+        fastbird.detect("s.csv", out="found")
+
+
+def test_results_with_no_record_of_their_recordings_are_set_aside(season):
+    fastbird.detect("s.csv", out="found")
+    detections = Path("found/detections.csv").read_bytes()
+    for record in (".found.fastbird-results", ".s.csv.fastbird-scores"):
+        Path(record).unlink()
+    os.truncate("season/b/b.wav", RATE)
+    fastbird.predict("season", Peak(), out="s.csv")
+    fastbird.detect("s.csv", out="found")
+    assert pl.read_csv("s.earlier-1.csv")["end"].to_list() == [5, 5]
+    assert Path("found/detections.earlier-1.csv").read_bytes() == detections

@@ -64,3 +64,13 @@ def test_a_site_column_keeps_its_recordings_together_by_default():
     Path("t.csv").write_text("file,label,Site\n" + "".join(f"{at}.wav,owl,s{at // 4}\n" for at in range(20)))
     index = fastbird.shard("audio", metadata="t.csv", workers=1).index
     assert index["site", "fold"].n_unique() == index["fold"].n_unique() == 5
+
+
+def test_recordists_of_timed_labels_and_sites_of_clips_keep_together():
+    for number in range(20):
+        write_audio(f"audio/{number}.wav", tone(0.1, 500 + number))
+        write_audio(f"clips/owl/0.900_1_s{number // 4}__{number}_0.0s_5.0s.wav", tone(0.1, 500 + number))
+    rows = "".join(f"{at}.wav,0,0.1,owl,p{at // 4}\n" for at in range(20))
+    Path("t.csv").write_text("file,start,end,label,recordist\n" + rows)
+    for data in (fastbird.shard("audio", labels="t.csv", workers=1), fastbird.shard("clips", workers=1)):
+        assert data.index["group"].n_unique() == data.index["fold"].n_unique() == 5

@@ -41,8 +41,8 @@ def test_a_clip_and_its_source_are_one_recording_either_way(clipped, whole):
 
 
 def test_names_that_only_look_alike_are_other_recordings():
-    later = ["iNat12.ogg", "XC120.ogg", "XC01_20240502_050000.wav", "owl/1.wav"]
-    assert not any(learnt_among(later, ["XC12.ogg", "XC01_20240501_050000.wav", "owl/1.wav"]))
+    later = ["iNat12.ogg", "XC120.ogg", "XC12_2024-05-02_05-00.wav", "XC01_0002.wav", "owl/1.wav"]
+    assert not any(learnt_among(later, ["XC12.ogg", "XC01_0001.wav", "owl/1.wav"]))
 
 
 def year(name, seconds, numbers):
@@ -79,3 +79,15 @@ def test_evaluate_leaves_out_what_the_model_trained_on(corpus, shards, model, ca
     assert fastbird.evaluate("s.csv", truth, keep_trained=True).rows == len(shards)
     with pytest.raises(FastbirdError, match="--keep-trained"):
         fastbird.evaluate("s.csv", trained.select(file="name", label="primary"))
+
+
+@pytest.mark.parametrize("name", ["0.900_1_siteA__7_0.0s_5.0s.wav", "XC7.wav"])
+def test_evaluate_knows_a_source_by_its_whole_path_and_a_number_by_the_labels(name):
+    write_audio(f"learnt/a/{name}", tone(1))
+    write_audio("learnt/b/other.wav", tone(1, 900))
+    run = train(fastbird.shard("learnt", workers=1), epochs=1, fold=None)
+    for number in (7, 8):
+        write_audio(f"season/siteA/{number}.wav", tone(2, 100 * number))
+    fastbird.predict("season/siteA", run.path, out="s.csv")
+    truth = pl.DataFrame({"file": ["7.wav", "8.wav"], "label": "a", "url": ["https://xeno-canto.org/7", None]})
+    assert fastbird.evaluate("s.csv", truth).trained_on == ["7.wav"]

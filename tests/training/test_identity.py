@@ -8,7 +8,9 @@ from torch import nn
 
 import fastbird
 from fastbird import FastbirdError
+from fastbird.training.identity import checksums_of
 from fastbird.training.job import Job, Options
+from tests import helpers
 from tests.helpers import job_of, network_of
 
 
@@ -73,3 +75,20 @@ def test_set_reaches_adds_and_switches_off_any_entry():
     assert kinds("waveform", {"waveform.background-noise.p": 0.5}) == [*kinds("waveform", {}), "background-noise"]
     assert kinds("waveform", {"waveform.sumix": False}) == [kind for kind in kinds("waveform", {}) if kind != "sumix"]
     assert kinds("spectrogram", {"spectrogram": "none"}) == []
+
+
+def test_settings_that_a_part_reads_from_a_class_or_a_module_count(monkeypatch):
+    class Settings:
+        gain = 1.0
+
+    def from_a_class(batch):
+        return batch._replace(inputs=batch.inputs * Settings.gain)
+
+    def from_a_module(batch):
+        return batch._replace(inputs=batch.inputs * helpers.RATE)
+
+    for part, place, name in ((from_a_class, Settings, "gain"), (from_a_module, helpers, "RATE")):
+        before = checksums_of(part)
+        assert checksums_of(part) == before
+        monkeypatch.setattr(place, name, 2.0)
+        assert checksums_of(part) != before
