@@ -6,6 +6,7 @@ import logging
 import shutil
 import subprocess
 import sys
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 
 import fastbird
 from fastbird.errors import FastbirdError
+from fastbird.exporting.kaggle_notebook import CODE, REQUIREMENTS
 from fastbird.files.folders import write_bytes
 from fastbird.models.exported import Model
 
@@ -23,6 +25,7 @@ PACKAGES = (
     "av", "charset-normalizer", "click", "filelock", "joblib", "numpy", "openvino", "openvino-telemetry", "polars",
     "pydantic", "scipy", "soxr", "tqdm",
 )  # fmt: skip
+_PYTHONS = ("3.12", "3.13")
 _PLATFORMS = ("manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36)))
 _TOLERANCES = {"f32": 1e-3, "int8": 0.05}  # INT8 kernels round differently on different CPUs
 
@@ -36,12 +39,12 @@ runpy.run_path(next(found))["submit"](INPUT, minutes=90)  # the competition's ti
 
 
 def write_bundle(model: Model) -> None:
+    """It has no subfolders, since Kaggle's upload tool skips them."""
     folder = model.path
-    package = Path(fastbird.__file__).parent
-    for stale in ("wheels", "code"):
-        shutil.rmtree(folder / stale, ignore_errors=True)
-    download_wheels(folder / "wheels")
-    shutil.copytree(package, folder / "code" / "fastbird", ignore=shutil.ignore_patterns("__pycache__"))
+    pinned = [f"{name}=={metadata.version(name)}" for name in PACKAGES]
+    write_bytes(folder / REQUIREMENTS, "\n".join(pinned).encode())
+    download_wheels(folder)
+    write_bytes(folder / CODE, _zipped_code())
     shutil.copyfile(Path(__file__).with_name("kaggle_notebook.py"), folder / "fastbird_submit.py")
 
     windows = _reference_windows(model)
@@ -62,15 +65,35 @@ def write_bundle(model: Model) -> None:
 
 
 def download_wheels(folder: Path) -> None:
-    """Download the packages in the versions that are installed here, built for Kaggle's Python."""
-    log.info("Downloading wheels for Python 3.12 on Linux")
-    target = ["--python-version=3.12", "--only-binary=:all:", *(f"--platform={name}" for name in _PLATFORMS)]
-    pinned = [f"{name}=={metadata.version(name)}" for name in PACKAGES]
-    command = [sys.executable, "-m", "pip", "download", "--quiet", f"--dest={folder}", *target, *pinned]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        errors = [line for line in done.stderr.splitlines() if line.startswith("ERROR")] or done.stderr.splitlines()
-        raise FastbirdError(f"--kaggle needs pip and a package index, to download wheels. {errors[-1]}")
+    """Download the folder's requirements, built for each Python that Kaggle may have."""
+    log.info("Downloading wheels for Python %s on Linux", " and ".join(_PYTHONS))
+    download = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        f"--dest={folder}",
+        "-r",
+        str(folder / REQUIREMENTS),
+    ]
+    for version in _PYTHONS:
+        target = [f"--python-version={version}", "--only-binary=:all:", *(f"--platform={name}" for name in _PLATFORMS)]
+        done = subprocess.run([*download, *target], capture_output=True, text=True, check=False)
+        if done.returncode:
+            lines = done.stderr.splitlines()
+            errors = [line for line in lines if line.startswith("ERROR")] or lines
+            raise FastbirdError(f"--kaggle needs pip and a package index, to download wheels. {errors[-1]}")
+
+
+def _zipped_code() -> bytes:
+    package = Path(fastbird.__file__).parent
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for path in sorted(package.rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                archive.writestr(zipfile.ZipInfo(path.relative_to(package.parent).as_posix()), path.read_bytes())
+    return content.getvalue()
 
 
 def _reference_windows(model: Model) -> np.ndarray:

@@ -54,7 +54,7 @@ def files_that_the_docs_name(corpus, background, model, monkeypatch):
     Path("birdnet-results/all.csv").write_text(
         "Start (s),End (s),Scientific name,Common name,Confidence,File\n0,3,Avis riserus,The riser,0.9,riser/000.wav\n"
     )
-    monkeypatch.setattr("fastbird.exporting.kaggle_bundle.download_wheels", Path.mkdir)
+    monkeypatch.setattr("fastbird.exporting.kaggle_bundle.download_wheels", lambda folder: None)
     monkeypatch.setattr("fastbird.training.profile._LOADER_SECONDS", 0)
     monkeypatch.setenv("COLUMNS", "200")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 from packaging.requirements import Requirement
 
 import fastbird
@@ -21,7 +22,7 @@ def requirements_of(names):
     return found
 
 
-def test_the_notebook_always_leaves_a_submission_and_needs_only_the_bundled_packages(corpus, run, monkeypatch):
+def test_the_notebook_falls_back_only_in_the_rerun_and_needs_only_the_bundled_packages(corpus, run, monkeypatch):
     """Here it borrows the installed packages. `tools/check-bundle` runs it on real wheels in a clean Python."""
     wheel = Path("empty-0-py3-none-any.whl")
     Path("empty/empty-0.dist-info").mkdir(parents=True)
@@ -32,8 +33,14 @@ def test_the_notebook_always_leaves_a_submission_and_needs_only_the_bundled_pack
     }.items():
         Path("empty/empty-0.dist-info", name).write_text(text)
     Path(shutil.make_archive("empty", "zip", "empty")).rename(wheel)
-    monkeypatch.setattr(kaggle_bundle, "download_wheels", lambda folder: folder.mkdir() or shutil.copy(wheel, folder))
+
+    def download_wheels(folder):
+        shutil.copy(wheel, folder)
+        (folder / "requirements.txt").write_text("empty")
+
+    monkeypatch.setattr(kaggle_bundle, "download_wheels", download_wheels)
     model = fastbird.export(run, kaggle=True, out="input/datasets/me/bundle")
+    assert all(path.is_file() for path in model.path.iterdir())
     code = json.loads((model.path / "notebook.ipynb").read_text())["cells"][0]["source"].replace(
         "/kaggle/input", "input"
     )
@@ -43,7 +50,15 @@ def test_the_notebook_always_leaves_a_submission_and_needs_only_the_bundled_pack
     ids = [f"dawn-{file}_{end}" for file in (1, 0) for end in (5, 10, 15)]
     pl.DataFrame({"row_id": ids} | dict.fromkeys(run.classes, 0.2)).write_csv(data / "sample_submission.csv")
 
-    assert "nothing was scored" in python("-c", code.replace("90", "0.0001"))
+    Path("input/another-year/test_soundscapes").mkdir(parents=True)
+    Path("input/another-year/sample_submission.csv").write_text(f"row_id,other,{run.classes[0]}\n")
+
+    (model.path / wheel).rename("aside")
+    with pytest.raises(AssertionError, match="wheels do not install on Python"):
+        python("-c", code)
+    assert not Path("submission.csv").exists()
+    Path("aside").rename(model.path / wheel)
+    assert "nothing was scored" in python("-c", code.replace("90", "0.0001"), KAGGLE_IS_COMPETITION_RERUN="1")
     assert Path("submission.csv").read_text() == (data / "sample_submission.csv").read_text()
     printed = python("-c", code)
     assert "Reference scores differ by" in printed and "WARNING" not in printed and "dawn-1.wav" in printed
