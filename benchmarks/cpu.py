@@ -177,8 +177,9 @@ class Suite:
         for times in (1, 10):
             scores = self.work / f"scores-{times}"
             in_fresh_process(partial(growth.write_scores, scores, hours=100 * times))
-            found[f"{times}x"] = growth.audio_commands(self.audio, self.work / f"audio-{times}", times)
-            found[f"{times}x"] |= growth.score_commands(scores)
+            # A command's peak memory starts from its parent's.
+            of_audio = in_fresh_process(partial(growth.audio_commands, self.audio, self.work / f"audio-{times}", times))
+            found[f"{times}x"] = of_audio | in_fresh_process(partial(growth.score_commands, scores))
         print(found)
         self.results.record("growth", found)
 

@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fastbird.analysis.detect import detect as detect
     from fastbird.analysis.evaluate import evaluate as evaluate
+    from fastbird.analysis.runs import runs as runs
     from fastbird.augment.registry import transform as transform
     from fastbird.batch import Batch as Batch
     from fastbird.cli.demo import demo as demo
@@ -45,6 +46,7 @@ HOMES = {
     "predict": "prediction.predict",
     "profile": "training.profile",
     "recipes": "recipe.load",
+    "runs": "analysis.runs",
     "shard": "shards.shard",
     "train": "training.train",
     "transform": "augment.registry",

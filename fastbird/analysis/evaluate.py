@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,13 @@ from pydantic import Field
 from fastbird import metrics
 from fastbird.analysis.clips import ScoredAudio, scored_audio
 from fastbird.analysis.leaks import trained_on
+from fastbird.analysis.runs import pooled_out_of_fold
 from fastbird.analysis.thresholds import find_thresholds
 from fastbird.analysis.truth import Aligned, by_file, by_window
 from fastbird.audio.reader import expected_seconds
 from fastbird.errors import FastbirdError, some
 from fastbird.files.finding import list_audio
-from fastbird.files.folders import PathLike
+from fastbird.files.folders import PathLike, as_list
 from fastbird.files.ledger import ledger_path, read_ledger, shortfalls, warn_of_shortfalls
 from fastbird.files.outputs import writing
 from fastbird.files.scores import classes_of, scores_of
@@ -56,8 +57,8 @@ class Evaluation:
 
 @checks_options()
 def evaluate(
-    scores: PathLike | pl.DataFrame,
-    truth: PathLike | pl.DataFrame,
+    scores: PathLike | pl.DataFrame | Sequence[PathLike],
+    truth: PathLike | pl.DataFrame | None = None,
     *,
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.5,
     gaps: Gaps | None = None,
@@ -71,11 +72,17 @@ def evaluate(
 ) -> Evaluation:
     """Metrics by window from timed labels, or by file from a metadata table.
 
+    With no `truth`, `scores` are runs, whose out-of-fold scores are pooled.
+
     `threshold` is for row F1. `gaps` says what a window with no label is; by default it is absent in tables that
     list calls, and unchecked in those that list windows or judge detections. `thresholds` names a CSV to write, of
     each class's threshold for `precision`, and `report` an HTML page. `audio` is the scored folder, where the ledger
     does not say. Audio that the model trained on is left out, unless `keep_trained`.
     """
+    if not isinstance(scores, pl.DataFrame):
+        scores, truth = _scores_and_truth(as_list(scores), truth)
+    if truth is None:
+        raise FastbirdError("Give the labels with --truth.")
     _require_apart([scores, truth, taxonomy], [report, thresholds])
     known = read_taxonomy(Path(taxonomy)) if taxonomy else {}
     truth = truth if isinstance(truth, pl.DataFrame) else Path(truth)
@@ -115,6 +122,16 @@ def evaluate(
 
             page.write_text(render(result, aligned, frame, sounds, known, precision), "utf-8")
     return result
+
+
+def _scores_and_truth(
+    paths: list[PathLike], truth: PathLike | pl.DataFrame | None
+) -> tuple[PathLike | pl.DataFrame, PathLike | pl.DataFrame | None]:
+    if truth is None and paths and all(Path(path).is_dir() for path in paths):
+        return pooled_out_of_fold(paths)
+    if len(paths) != 1:
+        raise FastbirdError("Give one scores table with --truth, or runs without it.")
+    return paths[0], truth
 
 
 def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[PathLike | None]) -> None:

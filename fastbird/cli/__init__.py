@@ -35,7 +35,7 @@ def _run(call: Call) -> int:
     try:
         with logging_to_stderr(quiet=not is_leader), _stopping_on_sigterm():
             result = getattr(fastbird, call.function)(**_keywords(call))
-        if is_leader:
+        if is_leader and result is not None:
             print_result(result, call.as_json)
     except FastbirdError as error:
         return _fail(str(error))

@@ -46,7 +46,7 @@ _TRAINING = [
     option("--epochs", type=COUNT, help="By default, the recipe's."),
     option("--batch-size", type=click.IntRange(min=2), help="By default, the recipe's."),
     _set("update.lr=3e-4"),
-    option("--fold", type=FOLD, help=f"The fold that validates, from 0 to {limits.FOLDS - 1}."),
+    option("--fold", type=FOLD, help="The fold that validates; all trains a run for each."),
     option("--seed", type=click.IntRange(min=0), help="All chance follows from it."),
     option("--no-pretrained", "pretrained", flag_value=False, help="Start from random weights."),
     option("--weights", type=FILE, help="A local copy of the network's ImageNet weights."),
@@ -54,6 +54,7 @@ _TRAINING = [
     option("--extra", type=FOLDER, multiple=True, help="A further labelled shard set, which never validates."),
     option("--noise", type=FOLDER, help="A shard set of bird-free background."),
     option("--unlabelled", type=FOLDER, help="A shard set of soundscapes, for cad and noisy-student."),
+    option("--tables", type=FOLDER, help="Side tables that `annotate --out` wrote."),
     option("--teacher", type=FOLDER, help="The run to distil, for sumix-distill and sumix-time."),
     option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N."),
     option("--loader", type=click.Choice(["auto", "triton", "cpu", "dali"]), help="auto is triton on CUDA, else cpu."),
@@ -74,10 +75,15 @@ _command(
     *_TIMED_LABELS,
     option("--unlabelled", is_flag=True, help="The recordings have no labels: noise, or soundscapes."),
     option("--taxonomy", type=FILE, help="Names, families and orders. By default, eBird's table beside --src."),
-    option("--group-by", metavar="COLUMN|folder", help="What a fold never splits. By default, the recordist."),
+    option(
+        "--group-by",
+        metavar="COLUMN|folder|name:REGEX",
+        help="What a fold never splits. By default, recordists and sites.",
+    ),
     option("--classes", type=FILE, help="The classes in order. By default, taxonomy.csv or sample_submission.csv."),
     option("--codec", type=click.Choice(["flac", "wav"]), help="wav is about twice the size, and needs no decoding."),
     option("--sample-rate", type=click.IntRange(*limits.SAMPLE_RATES), help="In Hz."),
+    option("--max-seconds", type=click.FloatRange(min=1), help="Keep only the start of longer recordings."),
     option("--workers", type=COUNT, help="Processes. By default, one for each core."),
     option("--strict", is_flag=True, help="Stop at a file that cannot be used whole."),
 )
@@ -87,6 +93,12 @@ _command(
     "Train a classifier, or resume an unfinished run.",
     *_TRAINING,
     option("--out", type=FOLDER, help="By default, a folder in runs/ that is named after these options."),
+    option("--time-limit", metavar="TIME", help="Stop in time with a checkpoint, as in 11h or 8h30m."),
+)
+_command(
+    "runs",
+    "List runs side by side. By default, all in runs/.",
+    click.Argument(["paths"], type=FOLDER, nargs=-1),
 )
 _command(
     "profile",
@@ -132,9 +144,9 @@ _command(
 )
 _command(
     "evaluate",
-    "Compare a scores table, or BirdNET's results, with labels.",
-    click.Argument(["scores"], type=FILE_OR_FOLDER),
-    option("--truth", type=FILE_OR_FOLDER, required=True, help="Timed labels, or a metadata table."),
+    "Compare a scores table, or BirdNET's results, with labels; or pool the out-of-fold scores of runs.",
+    click.Argument(["scores"], type=FILE_OR_FOLDER, nargs=-1, required=True),
+    option("--truth", type=FILE_OR_FOLDER, help="Timed labels, or a metadata table. Runs have their own."),
     *_TIMED_LABELS,
     option("--threshold", type=click.FloatRange(0, 1), help="For row F1."),
     option("--thresholds", type=FILE, help="Write each species' threshold for --precision, as CSV."),
@@ -161,7 +173,8 @@ _command(
     "annotate",
     "Score a shard set, for a recipe to learn from.",
     click.Argument(["shards"], type=FOLDER),
-    option("--model", type=FOLDER, help="A run, or an exported model."),
+    option("--model", type=FOLDER, help="A run, a folder of folds, or an exported model."),
+    option("--out", type=FOLDER, help="A folder for the table. By default, the shard set."),
     option("--from", "source", type=FILE_OR_FOLDER, help="Scores, BirdNET's results, or embeddings."),
     option(
         "--table",

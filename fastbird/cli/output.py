@@ -38,6 +38,11 @@ def print_result(result: Any, as_json: bool) -> None:
     if hasattr(result, "to_toml"):
         print(result.model_dump_json(indent=2) if as_json else result.to_toml().rstrip())
         return
+    if isinstance(result, list):  # one for each fold
+        result = {summary.pop("path"): summary for summary in (each.summary() for each in result)}
+    if hasattr(result, "table") and not as_json:
+        print(result)
+        return
     figures = result if isinstance(result, Mapping) else result.summary()
     if as_json:
         print(json.dumps(figures, indent=2))

@@ -91,8 +91,9 @@ class _Parsed(click.ParamType):
             self.fail(f"{value!r} is not {self.name}", param, ctx)
 
 
-def _fold(text: str) -> int | None:
-    return None if text.lower() == "none" else range(limits.FOLDS).index(int(text))
+def _fold(text: str) -> int | str | None:
+    words = {"none": None, "all": "all"}
+    return words[text.lower()] if text.lower() in words else range(limits.FOLDS).index(int(text))
 
 
 def _number_or_file(text: str) -> float | str:
@@ -117,7 +118,7 @@ def _override(text: str) -> tuple[str, Any]:
         return key, value
 
 
-FOLD = _Parsed(f"0..{limits.FOLDS - 1}|none", _fold)
+FOLD = _Parsed(f"0..{limits.FOLDS - 1}|none|all", _fold)
 NUMBER_OR_FILE = _Parsed("NUMBER|FILE", _number_or_file)
 WEIGHTS = _Parsed("A,B,...|fit", _weights)
 OVERRIDE = _Parsed("KEY=VALUE", _override)

@@ -17,6 +17,7 @@ from fastbird.exporting.samples import sample_of
 from fastbird.exporting.weights import shares_of
 from fastbird.files.folders import PathLike, StoredFile, as_list
 from fastbird.files.learnt import LEARNT, write_learnt
+from fastbird.files.runs import each_run
 from fastbird.models.exported import Blend, Member, Model, ModelManifest, Spectrogram
 from fastbird.models.run import Run
 from fastbird.models.runtime import openvino
@@ -50,7 +51,7 @@ def export(
     `blend` is for submissions. `overrides` change the post-processing. With `kaggle`, the folder also gets all
     that an offline notebook needs.
     """
-    members = [Run.find(run) for run in as_list(runs)]
+    members = [Run.find(run) for run in each_run(as_list(runs))]
     folder = Path(out)
     _require_compatible(members)
     recipes = _recipes(members, overrides or {})
@@ -127,7 +128,8 @@ def _float_model(
         log.info("Converting %s", run.path)
         scorer = run.scorer()
         # What follows the mel power is in the graph, and may differ.
-        mel = (recipe.window_samples, *recipe.frontend.model_dump(exclude={"top_db", "remove_floor", "size"}).values())
+        scaling = {"top_db", "remove_floor", "keep_loudness", "size"}
+        mel = (recipe.window_samples, *recipe.frontend.model_dump(exclude=scaling).values())
         if mel not in spectrograms:
             spectrograms[mel] = save_spectrogram(scorer, folder / f"spectrogram-{len(spectrograms)}.npz")
         graph, weights = save_graph(convert(scorer, runs[0].classes), folder / f"member-{number}")

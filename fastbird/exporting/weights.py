@@ -11,10 +11,11 @@ from scipy.special import softmax
 from fastbird.analysis.truth import by_window
 from fastbird.errors import FastbirdError
 from fastbird.files.folders import inside
+from fastbird.files.runs import OUT_OF_FOLD_LABELS
 from fastbird.files.scores import KEY_COLUMNS
 from fastbird.labels.reading import read_timed
 from fastbird.labels.taxonomy import Names, Taxon
-from fastbird.models.run import OUT_OF_FOLD_LABELS, Run
+from fastbird.models.run import Run
 
 log = logging.getLogger(__name__)
 

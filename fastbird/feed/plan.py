@@ -55,9 +55,21 @@ def aligned(pool: Pool, window: int, windows: Intervals | None) -> Placement:
 
 
 class Draws:
-    """An endless list of crops: one from each range in a new order, epoch after epoch."""
+    """An endless list of crops: one from each range in a new order, epoch after epoch.
 
-    def __init__(self, ranges: CropRanges, seed: int, stream: int = 0, placement: Placement = anywhere) -> None:
+    With `repeats` [ranges], an epoch draws from each range that often, rounded up or down by chance.
+    """
+
+    def __init__(
+        self,
+        ranges: CropRanges,
+        seed: int,
+        stream: int = 0,
+        placement: Placement = anywhere,
+        repeats: np.ndarray | None = None,
+    ) -> None:
+        self._repeats = repeats
+        self._length = len(ranges.recording) if repeats is None else round(repeats.sum())
         self._ranges = ranges
         self._seed = seed
         self._stream = stream
@@ -65,7 +77,7 @@ class Draws:
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 
     def __len__(self) -> int:
-        return len(self._ranges.recording)
+        return self._length
 
     def at(self, places: np.ndarray) -> np.ndarray:
         """The crops at these places of the list, as [3, places]: their recordings, starts and lengths."""
@@ -75,7 +87,12 @@ class Draws:
 
     def _draw_epoch(self, epoch: int) -> np.ndarray:
         random = np.random.default_rng([self._seed, epoch, 0, self._stream])
-        shuffled = self._ranges.where(random.permutation(len(self)))
+        order = random.permutation(len(self._ranges.recording))
+        if self._repeats is not None:
+            ends = self._repeats[order].cumsum()
+            points = (np.arange(len(self)) + random.random()) * ends[-1] / len(self)
+            order = random.permutation(order[np.searchsorted(ends, points)])
+        shuffled = self._ranges.where(order)
         return np.stack([shuffled.recording, self._placement(shuffled, random), shuffled.length])
 
 

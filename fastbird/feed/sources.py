@@ -4,12 +4,14 @@ import logging
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from fastbird.errors import FastbirdError, some
 from fastbird.feed import crop_ranges
+from fastbird.feed.balance import draws_an_epoch
 from fastbird.feed.plan import CropPlan, Draws, aligned
 from fastbird.feed.pool import Pool
 from fastbird.feed.targets import Annotations, Role, Targets, load_annotations
@@ -37,6 +39,7 @@ class Sources:
         extra: Sequence[PathLike] = (),
         noise: PathLike | None = None,
         unlabelled: PathLike | None = None,
+        tables: PathLike | None = None,
     ) -> None:
         self.recipe = recipe
         self.fold = fold
@@ -49,10 +52,12 @@ class Sources:
         self._labelled_sets = [number for number, role in enumerate(self.roles) if role in ("main", "extra")]
         self._check()
         self.tables = [
-            (number, SideTable(self.pool.sets[number], name))
+            (number, SideTable(self.pool.sets[number], name, tables))
             for number, role in enumerate(self.roles)
             for name in self._tables_needed(role, self.pool.sets[number])
         ]
+        if tables and all(table.path.parent != Path(tables) for _, table in self.tables):
+            raise FastbirdError(f"--tables {tables} holds no side table that this recipe needs for these shard sets.")
         self.held_out = np.zeros(len(self.pool.samples), bool)  # [recordings]
         self.held_out[: len(data)] = sound_folds(data.index) == fold
 
@@ -91,8 +96,11 @@ class Sources:
         if "unlabelled" in self.roles:
             ranges = crop_ranges.by_length(pool, self.roles.index("unlabelled"), window)
             unlabelled = Draws(ranges, seed, _UNLABELLED_STREAM, aligned(pool, window, notes.scores))
+        training = every.where(~self.held_out[every.recording])
+        is_balanced = recipe.plan.balance < 1 or recipe.plan.least_crops
+        repeats = draws_an_epoch(training, self.targets(), recipe.plan, window) if is_balanced else None
         return CropPlan(
-            Draws(every.where(~self.held_out[every.recording]), seed, placement=placement),
+            Draws(training, seed, placement=placement, repeats=repeats),
             window,
             recipe.batch_size,
             unlabelled=unlabelled if recipe.plan.unlabelled else None,

@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
@@ -109,6 +109,7 @@ class Manifest(Record):
     """What a folder is. Subclasses give `kind` and `format_version` their current values as defaults."""
 
     command: ClassVar[str]  # the command that writes such a folder
+    while_unfinished: ClassVar[str | None] = None  # a file that marks it too, since a copy may lack hidden files
 
     kind: str
     format_version: int
@@ -117,7 +118,7 @@ class Manifest(Record):
     def read(cls, folder: Path, name: str = MANIFEST) -> Self:
         kind, newest = (cls.model_fields[field].default for field in ("kind", "format_version"))
         if not (folder / name).exists():
-            if (folder / cls._marker()).exists():
+            if cls._is_begun(folder):
                 raise FastbirdError(f"{folder} is an unfinished {kind}. Run the same `{cls.command}` again.")
             problem = f"is not a {kind}" if folder.exists() else "does not exist"
             raise FastbirdError(f"{folder} {problem}. `{cls.command}` makes a {kind}.")
@@ -151,7 +152,7 @@ class Manifest(Record):
         is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         marker = folder / cls._marker()
-        if not marker.exists() and any(path.name != _LOCK for path in folder.iterdir()):
+        if not cls._is_begun(folder) and any(path.name != _LOCK for path in folder.iterdir()):
             raise FastbirdError(f"{folder} already holds other files. Choose a new or empty folder for --out.")
         with locked(folder / _LOCK, folder):
             marker.touch()
@@ -164,6 +165,15 @@ class Manifest(Record):
                     (folder / _LOCK).unlink(missing_ok=True)
                 if untouched and is_new:
                     folder.rmdir()
+
+    @classmethod
+    def _is_begun(cls, folder: Path) -> bool:
+        if (folder / cls._marker()).exists():
+            return True
+        with suppress(FastbirdError):
+            name = cls.while_unfinished
+            return bool(name and (folder / name).is_file() and cls.read(folder, name))
+        return False
 
     @classmethod
     def _marker(cls) -> str:

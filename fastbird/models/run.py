@@ -16,19 +16,13 @@ from fastbird.devices.toolchain import choose_device
 from fastbird.errors import FastbirdError
 from fastbird.files.folders import Manifest, PathLike, Record, file_sha256, inside
 from fastbird.files.learnt import LEARNT, parse_learnt
+from fastbird.files.runs import DEFAULT_RUNS, METRICS, OUT_OF_FOLD, SETUP, WEIGHTS
 from fastbird.models.network_scorer import NetworkScorer
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.recipe.load import differences
-from fastbird.recipe.schema import Recipe
+from fastbird.recipe.schema import Recipe, ValidationSpec
 from fastbird.shards.provenance import completed
 from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
-
-SETUP = "setup.json"  # the manifest, until the run is finished
-RECIPE = "recipe.toml"
-METRICS = "metrics.jsonl"
-WEIGHTS = "weights.safetensors"
-OUT_OF_FOLD = "oof.parquet"
-OUT_OF_FOLD_LABELS = "oof-labels.csv"
 
 # Inputs that a run of format 1 did not record, and so cannot be told apart by.
 OWN_CODE = "own code or settings"
@@ -46,19 +40,26 @@ class Identity(Record):
     inputs: dict[str, str]  # checksums of the shard sets, side tables and weights; names of parts from Python
 
     def default_folder(self) -> Path:
-        digest = hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(self._deciding().model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
         arch = re.sub(r"\W+", "-", self.recipe.network.arch)
-        return Path("runs") / f"{arch}-{'all' if self.fold is None else f'fold{self.fold}'}-{digest}"
+        return DEFAULT_RUNS / f"{arch}-{'all' if self.fold is None else f'fold{self.fold}'}-{digest}"
+
+    def _deciding(self) -> "Identity":
+        """Without the recipe's keys that change no result."""
+        validation = self.recipe.validation.model_copy(update={"metric": ValidationSpec().metric})
+        recipe = self.recipe.model_copy(update={"needs_init": False, "validation": validation})
+        return self.model_copy(update={"recipe": recipe})
 
     def without(self, inputs: Collection[str]) -> "Identity":
         return self.model_copy(update={"inputs": {key: self.inputs[key] for key in self.inputs if key not in inputs}})
 
     def require_same(self, stored: "Identity", folder: Path) -> None:
-        ours = self.without(SINCE_FORMAT_2 - stored.inputs.keys())
+        ours = self.without(SINCE_FORMAT_2 - stored.inputs.keys())._deciding()
+        stored = stored._deciding()
         if ours != stored:
             hashed = [name for name in ours.inputs | stored.inputs if ours.inputs.get(name) != stored.inputs.get(name)]
             plain = [
-                text.removeprefix("recipe.") for text in differences(stored, self) if not text.startswith("inputs.")
+                text.removeprefix("recipe.") for text in differences(stored, ours) if not text.startswith("inputs.")
             ]
             detail = "; ".join([*(f"other {name}" for name in hashed), *plain][:4]) or "its lists in another order"
             raise FastbirdError(f"{folder} is a different run: it has {detail}. Choose another --out.")
@@ -66,6 +67,7 @@ class Identity(Record):
 
 class RunManifest(Manifest):
     command = "fastbird train"
+    while_unfinished = SETUP
 
     kind: Literal["run"] = "run"
     format_version: int = 2

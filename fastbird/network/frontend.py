@@ -1,5 +1,7 @@
 """Waveforms to normalised log-mel spectrograms. This is the only definition of them."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,6 +20,8 @@ except (ImportError, OSError, RuntimeError) as error:
 _POWER_FLOOR = 1e-10
 _MIN_DEVIATION_DB = 1e-3
 _NOISE_DB = 3.0  # how far steady noise wavers
+_USUAL_DBFS = -60.0
+_USUAL_DEVIATION_DB = 20.0
 
 
 def _above_floor(decibels: Tensor) -> Tensor:
@@ -28,30 +32,36 @@ def _above_floor(decibels: Tensor) -> Tensor:
 
 
 class LogScale(nn.Module):
-    """Mel power to dB, floored below each clip's maximum, then to mean 0 and deviation 1 in each clip."""
+    """Mel power to dB, floored below each clip's maximum, then scaled: each clip by itself, or all alike."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         spec = recipe.frontend
         self.top_db = spec.top_db
         self.remove_floor = spec.remove_floor
+        self.keep_loudness = spec.keep_loudness
+        self.usual_db = 20 * math.log10(spec.n_fft / 4) + _USUAL_DBFS  # the first term is a full-scale tone's
         self.size = spec.size
         self.window_frames = recipe.window_frames
 
     def forward(self, power: Tensor) -> Tensor:  # [B, mels, frames]
         decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
-        # Relative to the maximum, silence is 0.
-        decibels = (decibels - decibels.amax(dim=(1, 2), keepdim=True)).clamp(min=-self.top_db)
-        if self.remove_floor:
-            decibels = _above_floor(decibels)
-        centred = decibels - decibels.mean(dim=(1, 2), keepdim=True)
-        deviation = centred.square().mean(dim=(1, 2), keepdim=True).sqrt()
-        scaled = centred / deviation.clamp(min=_NOISE_DB if self.remove_floor else _MIN_DEVIATION_DB)
+        peak = decibels.amax(dim=(1, 2), keepdim=True)
+        decibels = (decibels - peak).clamp(min=-self.top_db)  # relative to the maximum, silence is 0
+        scaled = (decibels + peak - self.usual_db) / _USUAL_DEVIATION_DB if self.keep_loudness else self._own(decibels)
         if self.size is None:
             return scaled
         windows = max(1, round(int(power.shape[2]) / self.window_frames))  # concatmix joins two
         size = self.size[0], self.size[1] * windows
         return functional.interpolate(scaled[:, None], size, mode="bilinear")[:, 0]
+
+    def _own(self, decibels: Tensor) -> Tensor:
+        """Each clip to mean 0 and deviation 1."""
+        if self.remove_floor:
+            decibels = _above_floor(decibels)
+        centred = decibels - decibels.mean(dim=(1, 2), keepdim=True)
+        deviation = centred.square().mean(dim=(1, 2), keepdim=True).sqrt()
+        return centred / deviation.clamp(min=_NOISE_DB if self.remove_floor else _MIN_DEVIATION_DB)
 
 
 class Frontend(nn.Module):

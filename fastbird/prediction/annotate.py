@@ -12,6 +12,7 @@ from tqdm import tqdm
 from fastbird.errors import FastbirdError, some
 from fastbird.files.folders import PathLike
 from fastbird.files.learnt import parse_learnt, path_beside
+from fastbird.files.runs import fold_folder, folds_in
 from fastbird.files.scores import (
     KEY_COLUMNS,
     checked_times,
@@ -46,25 +47,35 @@ def annotate(
     table: TableName | None = None,
     hop: float | None = None,
     device: str | None = None,
-) -> SideTable:
+    out: PathLike | None = None,
+) -> SideTable | list[SideTable]:
     """Score a shard set with a `model` or a run, or take `source`: scores, BirdNET's results, or embeddings.
 
-    The table replaces an earlier one of its name. By default a no-call detector writes `calls`, and any other
-    model `scores`.
+    The table goes into the set, or into the folder `out`, and replaces an earlier one of its name. By default a no-call
+    detector writes `calls`, and any other model `scores`. A folder of folds writes a table for each, under `out`.
     """
     data = ShardSet.find(shards)
     if source is not None and model is None and (table, hop, device) == (None, None, None):
         name, rows = read_outside(Path(source), data)
         listing = path_beside(Path(source).resolve())
         learnt = parse_learnt(listing.read_bytes()) if listing.is_file() else ()
-        return SideTable.write(data, name, [rows], Path(source).name, learnt)
+        return SideTable.write(data, name, [rows], Path(source).name, learnt, out)
     if source is not None or model is None:
-        raise FastbirdError("Give either --model, or --from with no other option.")
-    scorer = open_scorer(model, device)
+        raise FastbirdError("Give either --model, or --from with no other option but --out.")
+    if isinstance(model, Scorer) or not (folds := folds_in(model)):
+        return _scored(data, open_scorer(model, device), table, hop, out)
+    if out is None:
+        raise FastbirdError(f"{model} has a run for each fold. Name a folder for their tables with --out.")
+    return [_scored(data, open_scorer(run, device), table, hop, fold_folder(out, fold)) for fold, run in folds.items()]
+
+
+def _scored(
+    data: ShardSet, scorer: Scorer, table: TableName | None, hop: float | None, folder: PathLike | None
+) -> SideTable:
     if scorer.sample_rate != data.manifest.sample_rate:
         raise FastbirdError(f"The model is at {scorer.sample_rate} Hz. Shard with --sample-rate {scorer.sample_rate}.")
     name = table or ("calls" if scorer.classes == [ANY_CALL] else "scores")
-    return SideTable.write(data, name, _parts(data, scorer, name, hop), scorer.identity, scorer.learnt)
+    return SideTable.write(data, name, _parts(data, scorer, name, hop), scorer.identity, scorer.learnt, folder)
 
 
 def _parts(data: ShardSet, scorer: Scorer, name: TableName, hop: float | None) -> Iterator[pl.DataFrame]:

@@ -16,6 +16,11 @@ class BceSpec(TermSpec):
     smoothing: Rate = 0.0  # label smoothing
 
 
+class FocalSpec(TermSpec):
+    kind: Literal["focal"] = "focal"
+    gamma: Annotated[float, Field(ge=1)] = 2.0  # BCE is scaled by the error in probability to this power
+
+
 class CrossEntropySpec(TermSpec):
     kind: Literal["cross-entropy"] = "cross-entropy"
 
@@ -39,7 +44,7 @@ class CosineSpec(TermSpec):
 
 
 LossSpec = Annotated[
-    BceSpec | CrossEntropySpec | DistillationSpec | TaxonSpec | DomainContrastSpec | CosineSpec,
+    BceSpec | FocalSpec | CrossEntropySpec | DistillationSpec | TaxonSpec | DomainContrastSpec | CosineSpec,
     Field(discriminator="kind"),
 ]
 

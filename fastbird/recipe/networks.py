@@ -19,6 +19,7 @@ class FrontendSpec(Spec):
     f_max: PositiveFloat | None = None  # the highest frequency; by default half the sample rate
     top_db: PositiveFloat = 80.0  # how far below a clip's peak levels are cut off
     remove_floor: bool = False  # keep only what stands out from each band's steady noise
+    keep_loudness: bool = False  # scale all clips alike, and not each to its own mean and deviation
     size: tuple[PositiveInt, PositiveInt] | None = None  # height and width that one window is resized to
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from fastbird.errors import FastbirdError, some
 from fastbird.recipe.learning import AdamwSpec, BceSpec, LossSpec
@@ -13,12 +13,15 @@ from fastbird.recipe.spec import Probability, Rate, Spec
 from fastbird.recipe.transforms import SpectrogramSpec, WaveformSpec
 
 ValidationCrops = Literal["openings", "recordings", "soundscapes"]
-KeptEpoch = Literal["last", "roc_auc", "cmap", "padded_cmap", "lrap", "row_f1"]
+Metric = Literal["roc_auc", "cmap", "padded_cmap", "lrap", "row_f1"]
+KeptEpoch = Literal["last", Metric]
 
 
 class PlanSpec(Spec):
     seconds: Annotated[float, Field(ge=0.5, le=60)] = 5.0  # the length of a crop, and of the model's window
     unlabelled: Rate = 0.0  # the share of a batch that comes from --unlabelled
+    balance: Probability = 1.0  # classes are drawn by their share to this power; 0 draws them equally
+    least_crops: NonNegativeInt = 0  # of each class in an epoch
 
 
 class TargetsSpec(Spec):
@@ -39,6 +42,7 @@ class ValidationSpec(Spec):
     crops: ValidationCrops = "openings"  # each recording's first window, its maximum, or its best call in noise
     snr_db: Annotated[tuple[float, ...], Field(min_length=1)] = (0.0, 10.0, 20.0)  # the levels of made-up soundscapes
     keep: KeptEpoch = "last"  # the last epoch, or the best by a metric
+    metric: Metric = "roc_auc"  # that each epoch's line shows, unless `keep` names one
 
 
 class Recipe(Spec):
@@ -76,6 +80,10 @@ class Recipe(Spec):
             (
                 self.plan.unlabelled and not (self.uses("domain-contrast") or self.needs_teacher),
                 "plan.unlabelled needs a loss that learns from such rows: domain-contrast, or distillation",
+            ),
+            (
+                self.frontend.keep_loudness and self.frontend.remove_floor,
+                "frontend.remove_floor takes away the loudness that frontend.keep_loudness would keep",
             ),
             (unlabelled == self.batch_size, "plan.unlabelled leaves no labelled row"),
             (

@@ -1,18 +1,21 @@
 """Which recordings a folder holds, and their labels and classes."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 import polars as pl
+from pydantic import TypeAdapter, ValidationError
 
 from fastbird import limits
 from fastbird.errors import FastbirdError, some
 from fastbird.files.finding import list_audio
 from fastbird.files.scores import require_class_names
+from fastbird.files.tables import read_text
 from fastbird.labels.folder_names import from_folders
 from fastbird.labels.knowledge import ABSENT, PRESENT, UNKNOWN, Gaps
 from fastbird.labels.matching import FileMatcher, match_files, renamed
@@ -41,6 +44,7 @@ _RECORDINGS = pl.Schema(
     }
 )
 _BY_FOLDER = "folder"
+_BY_NAME = "name:"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +67,7 @@ class Catalog:
     spans: pl.DataFrame | None = None  # with the columns of TIMED_SPANS
     taxonomy: dict[str, Taxon] = field(default_factory=dict)  # its keys are the classes, in order
     paths: dict[str, Path] = field(default_factory=dict)  # by file
+    scored: tuple[str, ...] = ()  # the classes that the competition scores
 
 
 def build_catalog(src: Path, options: LabelOptions) -> Catalog:
@@ -78,9 +83,13 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
         raise FastbirdError("--gaps goes with --labels.")
     if options.label_column and not (options.labels or options.metadata):
         raise FastbirdError("--label-column goes with --labels or --metadata.")
+    pattern = options.group_by if (options.group_by or "").startswith(_BY_NAME) else None
+    options = replace(options, group_by=_BY_FOLDER) if pattern else options  # neither needs a table
     if options.unlabelled:
         if options.group_by not in (None, _BY_FOLDER):
-            raise FastbirdError("With --unlabelled there is no table, so --group-by can only be folder.")
+            raise FastbirdError(
+                "With --unlabelled there is no table, so --group-by can only be folder or name:PATTERN."
+            )
         table = options.classes or options.taxonomy  # through which an outside teacher's names map
         catalog = Catalog(
             _recordings({"file": file} for file in paths), "none", taxonomy=read_taxonomy(table) if table else {}
@@ -88,12 +97,25 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     else:
         catalog = _labelled(src, paths, options)
     if options.group_by == _BY_FOLDER:
-        folders = [str(PurePosixPath(file).parent) for file in catalog.recordings["file"]]
-        catalog.recordings = catalog.recordings.with_columns(source=pl.Series(folders, dtype=pl.String))
+        files = catalog.recordings["file"]
+        groups = _groups_by_name(files, pattern) if pattern else [str(PurePosixPath(file).parent) for file in files]
+        catalog.recordings = catalog.recordings.with_columns(source=pl.Series(groups, dtype=pl.String))
     catalog.recordings = catalog.recordings.sort("file")
     catalog.paths = paths
     catalog.left_out |= problems
     return catalog
+
+
+def _groups_by_name(files: Iterable[str], option: str) -> list[str]:
+    """What a pattern's groups, or else all of it, match in each file's name."""
+    try:
+        pattern = re.compile(option.removeprefix(_BY_NAME))
+    except re.error as error:
+        raise FastbirdError(f"--group-by {option} is no regular expression: {error}.") from None
+    found = {file: pattern.search(PurePosixPath(file).name) for file in files}
+    if unmatched := [file for file, match in found.items() if not match]:
+        raise FastbirdError(f"--group-by {option} does not match {some(unmatched)}.")
+    return ["/".join(match.groups("")) or match[0] for match in found.values() if match]
 
 
 def _labelled(src: Path, files: Mapping[str, Path], options: LabelOptions) -> Catalog:
@@ -118,6 +140,12 @@ def _labelled(src: Path, files: Mapping[str, Path], options: LabelOptions) -> Ca
     classes = _classes(listed, class_table, [] if options.classes else found)
     catalog.taxonomy = merged(classes, catalog.taxonomy, known, listed)
     _keep_classes(catalog, classes)
+    if scored := _beside(src, ["scored_birds.json"]):
+        try:
+            listed_there = TypeAdapter(set[str]).validate_json(read_text(scored))
+        except ValidationError:
+            raise FastbirdError(f"{scored} is not a JSON list of species.") from None
+        catalog.scored = tuple(name for name in classes if name in listed_there)
     return catalog
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,9 +34,11 @@ class Encoded(NamedTuple):
     source_rate: int | None = None
 
 
-def encode_file(path: Path, sample_rate: int, codec: Codec) -> Encoded | UnreadableAudioError:
+def encode_file(
+    path: Path, sample_rate: int, codec: Codec, max_seconds: float | None = None
+) -> Encoded | UnreadableAudioError:
     try:
-        with _as_pcm(path, sample_rate) as (pcm, gain, audio):
+        with _as_pcm(path, sample_rate, max_seconds) as (pcm, gain, audio):
             encoded = encode_pcm(pcm, sample_rate, codec)
     except UnreadableAudioError as error:
         return error
@@ -55,14 +58,20 @@ def audio_hash(path: Path, sample_rate: int) -> str | None:
 
 
 @contextmanager
-def _as_pcm(path: Path, sample_rate: int) -> Iterator[tuple[Iterator[np.ndarray], float, AudioFile]]:
+def _as_pcm(
+    path: Path, sample_rate: int, max_seconds: float | None = None
+) -> Iterator[tuple[Iterator[np.ndarray], float, AudioFile]]:
     """A file as blocks of int16, with their gain. That is known only once all is decoded."""
     audio = AudioFile(path, sample_rate, most_hours=limits.SAMPLES_TO_SHARD / sample_rate / 3600)
+    wanted = round(max_seconds * sample_rate) if max_seconds else sys.maxsize
     peak = 0.0
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as decoded:
-        for block in audio:
+        for whole_block in audio:
+            block = whole_block[:wanted]
             peak = max(peak, float(np.abs(block).max(initial=0)))
             decoded.write(block.data)
+            if not (wanted := wanted - len(block)):
+                break
         decoded.seek(0)
         gain = _gain(peak)
         blocks = iter(lambda: decoded.read(4 * _BLOCK_SAMPLES), b"")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated
 
 import joblib
+import numpy as np
 import polars as pl
 from pydantic import Field, PositiveInt
 from tqdm import tqdm
@@ -45,7 +46,9 @@ log = logging.getLogger(__name__)
 
 _BYTES_WORTH_A_WORKER = 2_000_000  # about as long to encode as a process takes to start
 _BYTES_A_SAMPLE = {"flac": 0.8, "wav": 2.0}  # FLAC's is typical of bird recordings
-_FILES_TO_SIZE_UP = 40
+_FILES_TO_SIZE_UP = 200
+_USUAL_CUTS = (600, 300, 180, 120, 90, 60, 45, 30, 20, 15, 10, 5)  # seconds
+_SHARE_OF_DISK = 0.9  # that advice may fill, since sizes are estimates
 
 
 @checks_options()
@@ -63,13 +66,14 @@ def shard(
     group_by: str | None = None,
     codec: Codec = "flac",
     sample_rate: Annotated[int, Field(ge=limits.SAMPLE_RATES[0], le=limits.SAMPLE_RATES[1])] = 32_000,
+    max_seconds: Annotated[float, Field(ge=1)] | None = None,
     strict: bool = False,
     workers: PositiveInt | None = None,
 ) -> ShardSet:
     """Pack the recordings under `src` into `out` (default `shards/<name of src>`).
 
     Labels come from timed `labels`, or `metadata`, or a BirdCLEF table beside `src`, or folder names. A file
-    that cannot be used is named and left out; with `strict` it is an error.
+    that cannot be used is named and left out; with `strict` it is an error. `max_seconds` keeps the start of each.
     """
     src = Path(src).resolve() if Path(src).name in ("", "..") else Path(src)
     folder = DEFAULT_ROOT / src.name if out is None else Path(out)
@@ -84,11 +88,11 @@ def shard(
     catalog = build_catalog(src, options)
     _refuse_if_strict(catalog.left_out, strict)
     _require_audible(catalog, sample_rate)
-    digest = _source_digest(catalog, codec, sample_rate)
+    digest = _source_digest(catalog, codec, sample_rate, max_seconds)
     with ShardManifest.claim(folder) as finished:
         if finished is None:
             with Packer(folder, digest, codec, sample_rate) as packer:
-                _pack(catalog, packer, strict, workers)
+                _pack(catalog, packer, max_seconds, strict, workers)
             _finish(catalog, packer)
         elif finished.source_digest != digest:
             raise FastbirdError(
@@ -128,7 +132,7 @@ def _require_audible(catalog: Catalog, sample_rate: int) -> None:
         )
 
 
-def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
+def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int, max_seconds: float | None) -> str:
     def checksum(file: str) -> str | None:
         with suppress(OSError):  # encoding will name the file
             return file_sha256(catalog.paths[file])
@@ -139,42 +143,51 @@ def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int) -> str:
     verdicts = pl.DataFrame(schema=knowledge.SPANS) if catalog.spans is None else _in_order(catalog.spans)
     spans = None if catalog.spans is None else _plain_spans(verdicts).rows()
     recordings = catalog.recordings.select(pl.exclude(SINCE_FORMAT_2)).rows()
-    further = beyond_format_1(catalog.recordings, verdicts)
+    further = beyond_format_1(catalog.recordings, verdicts) + ([[max_seconds]] if max_seconds else [])
     source = codec, sample_rate, catalog.labelling, catalog.taxonomy, recordings, spans, checksums, *further
     return hashlib.sha256(ascii(source).encode()).hexdigest()
 
 
 def _encode_all(
-    paths: Sequence[Path], sample_rate: int, codec: Codec, workers: int | None
+    paths: Sequence[Path], sample_rate: int, codec: Codec, max_seconds: float | None, workers: int | None
 ) -> Generator[Encoded | UnreadableAudioError, None, None]:
     source_bytes = _bytes_of(paths)
     workers = workers or min(host.cores(), 1 + source_bytes // _BYTES_WORTH_A_WORKER)
+    encode = joblib.delayed(encode_file)
     # Processes, because PyAV holds the GIL between packets. joblib's need no `__main__` guard.
     with joblib.Parallel(workers, return_as="generator", batch_size=1, pre_dispatch="4*n_jobs") as pool:
         # In runs, so that a slow disk or one long file cannot make results pile up in memory.
         for start in range(0, len(paths), 128 * workers):
             run = paths[start : start + 128 * workers]
             # Workers outlive a call, and keep the working folder that they started in.
-            yield from pool(joblib.delayed(encode_file)(path.absolute(), sample_rate, codec) for path in run)
+            yield from pool(encode(path.absolute(), sample_rate, codec, max_seconds) for path in run)
 
 
 def _bytes_of(paths: Sequence[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.exists())
 
 
-def _require_room(paths: Sequence[Path], packer: Packer) -> None:
+def _require_room(paths: Sequence[Path], packer: Packer, max_seconds: float | None) -> None:
     sample = paths[:_FILES_TO_SIZE_UP]  # they are shuffled
-    seconds = sum(map(expected_seconds, sample)) * _bytes_of(paths) / max(_bytes_of(sample), 1)
-    needed = seconds * packer.sample_rate * _BYTES_A_SAMPLE[packer.codec]
+    lengths = np.array([expected_seconds(path) for path in sample])
+    bytes_a_second = packer.sample_rate * _BYTES_A_SAMPLE[packer.codec]
+
+    def needed(longest: float | None) -> float:
+        if longest:
+            return np.minimum(lengths, longest).sum() * len(paths) / max(len(sample), 1) * bytes_a_second
+        return lengths.sum() * _bytes_of(paths) / max(_bytes_of(sample), 1) * bytes_a_second
+
     free = shutil.disk_usage(packer.folder).free
-    if needed > free:
+    if needed(max_seconds) > free:
+        fitting = next((seconds for seconds in _USUAL_CUTS if needed(seconds) < _SHARE_OF_DISK * free), None)
         raise FastbirdError(
-            f"The shards need about {needed / 1e9:.3g} GB, and the disk of {packer.folder} has {free / 1e9:.3g} GB "
-            "free. Make room, or choose another --out."
+            f"The shards need about {needed(max_seconds) / 1e9:.3g} GB, and the disk of {packer.folder} has "
+            f"{free / 1e9:.3g} GB free. Make room, or choose another --out."
+            + (f" --max-seconds {fitting} would fit." if fitting else "")
         )
 
 
-def _pack(catalog: Catalog, packer: Packer, strict: bool, workers: int | None) -> None:
+def _pack(catalog: Catalog, packer: Packer, max_seconds: float | None, strict: bool, workers: int | None) -> None:
     progress = packer.progress
     _refuse_if_strict(progress.unreadable | progress.partial, strict)
     done = {row["file"] for row in progress.stored} | set(progress.unreadable)
@@ -182,8 +195,8 @@ def _pack(catalog: Catalog, packer: Packer, strict: bool, workers: int | None) -
     rows = [row for row in catalog.recordings.to_dicts() if row["file"] not in done]
     rows.sort(key=lambda row: hashlib.sha256(row["file"].encode()).digest())
     paths = [catalog.paths[row["file"]] for row in rows]
-    _require_room(paths, packer)
-    with closing(_encode_all(paths, packer.sample_rate, packer.codec, workers)) as results:
+    _require_room(paths, packer, max_seconds)
+    with closing(_encode_all(paths, packer.sample_rate, packer.codec, max_seconds, workers)) as results:
         for row, audio in zip(rows, tqdm(results, "shard", len(rows), unit="file", disable=None), strict=True):
             if isinstance(audio, UnreadableAudioError):
                 _refuse_if_strict({row["file"]: str(audio)}, strict)
@@ -224,6 +237,7 @@ def _finish(catalog: Catalog, packer: Packer) -> None:
         labelling=catalog.labelling,
         taxonomy=catalog.taxonomy,
         unvalidated=sorted(with_audio - validated),
+        scored=catalog.scored,
         left_out=catalog.left_out | progress.unreadable,
         partial=progress.partial,
         source_digest=progress.digest,

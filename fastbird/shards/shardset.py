@@ -53,7 +53,9 @@ class ShardManifest(Manifest):
     index: StoredFile
     frames: StoredFile
     spans: StoredFile | None
-    verdicts: StoredFile | None = None  # since format 2
+    # Since format 2.
+    verdicts: StoredFile | None = None
+    scored: tuple[str, ...] = ()  # the classes that the competition scores, if it lists them
 
 
 class ShardSet:

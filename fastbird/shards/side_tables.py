@@ -1,4 +1,4 @@
-"""Side tables: what a model made of a shard set's recordings, kept beside the tars. Audio is never rewritten.
+"""Side tables: what a model made of a shard set's recordings, kept beside the tars or apart. Audio is never rewritten.
 
 Each is one Parquet file with the columns file, start and end, and a description in its metadata.
 """
@@ -12,7 +12,7 @@ import polars as pl
 from pydantic import ValidationError
 
 from fastbird.errors import FastbirdError
-from fastbird.files.folders import Record, file_sha256, inside
+from fastbird.files.folders import PathLike, Record, file_sha256, inside
 from fastbird.files.outputs import writing
 from fastbird.files.scores import write_parts
 from fastbird.shards.shardset import ShardSet
@@ -36,14 +36,15 @@ class Description(Record):
 
 
 class SideTable:
-    def __init__(self, data: ShardSet, name: TableName) -> None:
+    def __init__(self, data: ShardSet, name: TableName, folder: PathLike | None = None) -> None:
+        """The set's table of this name: in `folder` if that has one, or else in the set."""
         self.name = name
-        self.path = _path(data, name)
+        self.path = _path(data, name, folder) if _path(data, name, folder).exists() else _path(data, name)
         remedy = f"Run `fastbird annotate {data.path} {_HOW[name]}`."
         if not self.path.exists():
             raise FastbirdError(f"This recipe needs the {name} table of {data.path}. {remedy}")
         try:
-            with inside(data.path, self.path.name).open("rb") as file:
+            with inside(self.path.parent, self.path.name).open("rb") as file:
                 metadata = pl.read_parquet_metadata(file)
             if int(metadata["format_version"]) > _FORMAT_VERSION:
                 raise FastbirdError(f"{self.path} has a newer format version. Upgrade fastbird.")
@@ -55,13 +56,19 @@ class SideTable:
 
     @classmethod
     def write(
-        cls, data: ShardSet, name: TableName, parts: Iterable[pl.DataFrame], source: str, learnt: Iterable[str]
+        cls,
+        data: ShardSet,
+        name: TableName,
+        parts: Iterable[pl.DataFrame],
+        source: str,
+        learnt: Iterable[str],
+        folder: PathLike | None = None,
     ) -> "SideTable":
         description = Description(data=data.fingerprint, source=source, learnt=sorted(learnt))
         metadata = {"format_version": str(_FORMAT_VERSION), "description": description.model_dump_json()}
-        with writing(_path(data, name)) as scratch:
+        with writing(_path(data, name, folder)) as scratch:
             write_parts(parts, scratch, ".parquet", metadata)
-        return cls(data, name)
+        return cls(data, name, folder)
 
     def __repr__(self) -> str:
         return f"SideTable({str(self.path)!r})"
@@ -78,5 +85,6 @@ class SideTable:
         return {"path": str(self.path), "table": self.name} | counts.collect().row(0, named=True)
 
 
-def _path(data: ShardSet, name: str) -> Path:
-    return data.path / f"{name}.parquet"
+def _path(data: ShardSet, name: str, folder: PathLike | None = None) -> Path:
+    """Outside its set, a table's name says which set it is of."""
+    return Path(folder) / f"{name}-{data.fingerprint[:8]}.parquet" if folder else data.path / f"{name}.parquet"

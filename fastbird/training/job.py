@@ -19,9 +19,10 @@ from torch import nn
 import fastbird
 from fastbird import limits
 from fastbird.batch import Transform
-from fastbird.errors import FastbirdError
+from fastbird.errors import FastbirdError, some
 from fastbird.feed.sources import Sources
 from fastbird.files.folders import PathLike, as_list, file_sha256
+from fastbird.files.runs import folds_in
 from fastbird.models.run import OWN_CODE, OWN_STATE, TAXONOMY, Identity, Run, RunManifest
 from fastbird.network.classifier import check_arch
 from fastbird.recipe.load import differences, load_recipe, names_a_network
@@ -54,7 +55,9 @@ class Options:
     extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
     noise: PathLike | None = None
     unlabelled: PathLike | None = None
-    fold: Annotated[int, Field(ge=0, lt=limits.FOLDS)] | None = 0  # held out for validation; None trains on everything
+    tables: PathLike | None = None  # a folder of side tables, from `annotate`
+    # Held out for validation. None trains on everything, and `train` takes "all" for a run on each.
+    fold: Annotated[int, Field(ge=0, lt=limits.FOLDS)] | Literal["all"] | None = 0
     seed: NonNegativeInt = 0
 
     # Parts of your own. The encoder replaces the backbone; the others join the end of the recipe's lists.
@@ -76,21 +79,27 @@ class Options:
 _ONLY_HOW_IT_RUNS = {"device", "loader", "threads", "micro_batch", "fused", "compile", "cuda_graphs"}
 _IDENTIFIED_APART = {
     "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "weights", "init", "teacher", "extra", "noise",
-    "unlabelled", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
+    "unlabelled", "tables", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
 }  # fmt: skip
 
 
 class Job:
     def __init__(self, data: PathLike | None, options: Options) -> None:
+        if options.fold == "all":
+            raise FastbirdError("--fold all is for train. Name one fold.")
         self.options = options
+        self.fold = options.fold
         self.weights = Path(options.weights) if options.weights else None
-        self.init = Run.find(options.init, options.encoder) if options.init else None
-        self.teacher = Run.find(options.teacher) if options.teacher else None
+        self.init = Run.find(self._own_fold(options.init), options.encoder) if options.init else None
+        self.teacher = Run.find(self._own_fold(options.teacher)) if options.teacher else None
         self.recipe = self._recipe()
         self.data = ShardSet.find(data)
+        if self.recipe.targets.scored_weight != 1 and not self.recipe.targets.scored and self.data.manifest.scored:
+            self.recipe = load_recipe(self.recipe, {"targets.scored": self.data.manifest.scored})
         self._check()
         extra = as_list(options.extra)
-        self.sources = Sources(self.recipe, self.data, options.fold, extra, options.noise, options.unlabelled)
+        tables = options.tables and self._own_fold(options.tables)
+        self.sources = Sources(self.recipe, self.data, self.fold, extra, options.noise, options.unlabelled, tables)
         self.classes = self.sources.classes
         if self.teacher:
             require_fit(self.teacher, self.recipe, self.classes)
@@ -128,12 +137,7 @@ class Job:
             if option.name not in _IDENTIFIED_APART | _ONLY_HOW_IT_RUNS and value != option.default:
                 inputs[option.name] = repr(value)
         given = {name: str(value) for name, value in inputs.items() if value}
-        return Identity(
-            recipe=self.recipe.model_copy(update={"needs_init": False}),
-            fold=options.fold,
-            seed=options.seed,
-            inputs=given,
-        )
+        return Identity(recipe=self.recipe, fold=self.fold, seed=options.seed, inputs=given)
 
     def manifest(self, folder: Path, micro_batch: int) -> RunManifest:
         versions = {library.__name__: str(library.__version__) for library in (fastbird, torch, timm)}
@@ -146,6 +150,16 @@ class Job:
             lowest_rate=self.sources.lowest_rate,
             versions={"python": platform.python_version()} | versions,
         )
+
+    def _own_fold(self, path: PathLike) -> PathLike:
+        """Of a folder of folds, the one that never learnt from what this run holds out."""
+        if not (folds := folds_in(path)):
+            return path
+        if self.fold not in folds:
+            raise FastbirdError(
+                f"{path} has the folds {some(folds)}, and this run is of none of them. Name one inside it."
+            )
+        return folds[self.fold]
 
     def _recipe(self) -> Recipe:
         options = self.options

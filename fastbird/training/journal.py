@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from fastbird.files.folders import write_bytes
 from fastbird.files.pictures import charts_file, line_chart
-from fastbird.models.run import METRICS
+from fastbird.files.runs import METRICS
+from fastbird.recipe.schema import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +41,10 @@ class Tally:
 class Journal:
     """Writes a run's figures as it goes. On resuming, what was written after the checkpoint is taken back."""
 
-    def __init__(self, folder: Path, steps: int, batch_size: int, done: int, saved: dict[str, Any] | None) -> None:
+    def __init__(self, folder: Path, steps: int, recipe: Recipe, done: int, saved: dict[str, Any] | None) -> None:
         self._path = folder / METRICS
-        self._batch_size = batch_size
+        self._batch_size = recipe.batch_size
+        self._metric = recipe.validation.metric if recipe.validation.keep == "last" else recipe.validation.keep
         self.epochs: list[dict[str, Any]] = saved["epochs"] if saved else []
         self._epoch = Tally(**saved["epoch"]) if saved else Tally()
         self._done = done
@@ -74,7 +76,8 @@ class Journal:
                     self._board.add_scalar(f"{group}/{name}", value, self._done)
         self._draw()
         pace = (time.monotonic() - self._started) / (self._done - self._done_at_start)
-        score = "" if validation.get("roc_auc") is None else f", validation ROC-AUC {validation['roc_auc']:.3f}"
+        shown = validation.get(self._metric)
+        score = "" if shown is None else f", validation {self._metric} {shown:.3f}"
         left = tqdm.format_interval(pace * (self._steps - self._done))
         log.info("Epoch %d: %s%s, %s left", epoch, _describe(figures), score, left)
 

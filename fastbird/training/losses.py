@@ -24,6 +24,13 @@ def bce(output: Output, batch: Batch, smoothing: float = 0.0) -> Tensor:
     return functional.binary_cross_entropy_with_logits(output.logits, targets, batch.weights)
 
 
+def focal(output: Output, batch: Batch, gamma: float) -> Tensor:
+    """BCE that weighs easy cells less. The error is the distance from the target, so mixed targets work too."""
+    errors = (output.logits.sigmoid() - batch.targets).abs()
+    cells = functional.binary_cross_entropy_with_logits(output.logits, batch.targets, batch.weights, reduction="none")
+    return (errors**gamma * cells).mean()
+
+
 def cross_entropy(output: Output, batch: Batch) -> Tensor:
     """Softmax cross-entropy over the checked classes and a no-bird logit fixed at 0, which takes the rest."""
     checked = batch.weights > 0
@@ -115,6 +122,7 @@ def _taxon_term(spec: TaxonSpec, given: LossInputs) -> LossTerm:
 # Each makes a term from its spec and the `LossInputs`. A term that is an `nn.Module` learns with the network.
 LOSSES: dict[str, Callable[[Any, Any], LossTerm]] = {
     "bce": lambda spec, _: partial(bce, smoothing=spec.smoothing),
+    "focal": lambda spec, _: partial(focal, gamma=spec.gamma),
     "cross-entropy": lambda *_: cross_entropy,
     "kl-student-teacher": lambda *_: kl_student_teacher,
     "kl-teacher-student": lambda *_: kl_teacher_student,

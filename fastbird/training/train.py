@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.loader import Feed
+from fastbird.files import runs
 from fastbird.files.folders import MANIFEST, PathLike, atomic, write_bytes, write_parquet
 from fastbird.files.learnt import LEARNT, write_learnt
 from fastbird.files.tables import write_table
@@ -20,9 +22,12 @@ from fastbird.models import run
 from fastbird.models.run import Run, RunManifest
 from fastbird.network.classifier import copy_into
 from fastbird.options import checks_options
+from fastbird.shards.folds import sound_folds
+from fastbird.shards.shardset import ALWAYS_TRAIN, ShardSet
 from fastbird.training.batch_picture import draw_batch
 from fastbird.training.build import build_feed, build_step
 from fastbird.training.checkpoint import CHECKPOINT, Best, Checkpoint, Saver, deferred_interrupts, load_checkpoint
+from fastbird.training.deadline import Deadline, OutOfTimeError
 from fastbird.training.job import Job, Options
 from fastbird.training.journal import Journal, Tally
 from fastbird.training.step import Step
@@ -36,21 +41,41 @@ _FEWEST_DEFAULT_STEPS = 2000
 
 
 @checks_options(Options)
-def train(data: PathLike | None = None, *, out: PathLike | None = None, **options: Any) -> Run | None:
+def train(
+    data: PathLike | None = None, *, out: PathLike | None = None, time_limit: str | float | None = None, **options: Any
+) -> Run | list[Run] | None:
     """Train on a shard set, by a `recipe` with `overrides` such as `{"update.lr": 3e-4}`.
 
     The options are those of `fastbird train --help`. From Python, an `encoder` replaces the backbone, and `waveform`,
     `spectrogram` and `loss` add functions to the end of the recipe's lists.
 
     The same call resumes an unfinished run, and returns a finished one untouched. Under `torchrun`, only
-    rank 0 returns the run; the others return None.
+    rank 0 returns the run; the others return None. So does a call that its `time_limit` stops, which is in
+    seconds or as in "11h". With `fold="all"` it returns a run for each fold, in `out/fold0` and so on.
     """
-    job = Job(data, Options(**options))
+    deadline = Deadline(time_limit)
+    asked = Options(**options)
+    if asked.fold != "all":
+        jobs = iter([(Job(data, asked), out)])
+    elif folds := sorted(set(sound_folds(ShardSet.find(data).index).tolist()) - {ALWAYS_TRAIN}):
+        jobs = ((Job(data, replace(asked, fold=fold)), out and runs.fold_folder(out, fold)) for fold in folds)
+    else:
+        raise FastbirdError("No recording of this set can be held out. Use --fold none.")
+    with joined_world(asked.device) as world:
+        try:
+            folders = [_train(job, world, folder, deadline) for job, folder in jobs]
+        except OutOfTimeError:
+            log.warning("Stopped for the time limit, with a checkpoint. The same command carries on")
+            return None
+    if not world.is_leader:
+        return None
+    finished = [Run(folder, asked.encoder) for folder in folders]
+    return finished if asked.fold == "all" else finished[0]
+
+
+def _train(job: Job, world: World, out: PathLike | None, deadline: Deadline) -> Path:
     folder = _default_folder(job) if out is None else Path(out)
-    with (
-        joined_world(job.options.device) as world,
-        RunManifest.claim(folder) if world.is_leader else nullcontext() as finished,
-    ):
+    with RunManifest.claim(folder) if world.is_leader else nullcontext() as finished:
         if finished := world.from_leader(finished):
             job.identity.require_same(finished.identity, folder)
             if job.options.micro_batch not in (None, finished.micro_batch):
@@ -59,14 +84,14 @@ def train(data: PathLike | None = None, *, out: PathLike | None = None, **option
                 )
             log.info("%s is finished already", folder)
         else:
-            _complete(job, world, folder)
-    return Run(folder, job.options.encoder) if world.is_leader else None
+            _complete(job, world, folder, deadline)
+    return folder
 
 
 def _default_folder(job: Job) -> Path:
     folder = job.identity.default_folder()
     as_in_format_1 = job.identity.without(run.SINCE_FORMAT_2).default_folder()
-    if (as_in_format_1 / run.SETUP).exists():
+    if (as_in_format_1 / runs.SETUP).exists():
         return as_in_format_1
     # Batch norm sees one micro-batch. An unfinished run may go on in smaller ones, after running out of memory.
     micro_batch = job.options.micro_batch
@@ -75,11 +100,11 @@ def _default_folder(job: Job) -> Path:
     return folder
 
 
-def _complete(job: Job, world: World, folder: Path) -> None:
+def _complete(job: Job, world: World, folder: Path, deadline: Deadline) -> None:
     checkpoint = None
     micro_batch = job.options.micro_batch
     if world.is_leader and (folder / CHECKPOINT).exists():
-        setup = RunManifest.read(folder, run.SETUP)
+        setup = RunManifest.read(folder, runs.SETUP)
         # An encoder that is built anew has new random weights, and the checkpoint replaces them.
         job.identity.without([run.OWN_STATE]).require_same(setup.identity.without([run.OWN_STATE]), folder)
         checkpoint = load_checkpoint(folder)
@@ -93,25 +118,25 @@ def _complete(job: Job, world: World, folder: Path) -> None:
             step.update.load_state_dict(checkpoint["update"])
         manifest = job.manifest(folder, step.micro_batch)
         if world.is_leader:
-            manifest.write(folder, run.SETUP)
-            write_bytes(folder / run.RECIPE, job.recipe.to_toml().encode())
+            manifest.write(folder, runs.SETUP)
+            write_bytes(folder / runs.RECIPE, job.recipe.to_toml().encode())
             _announce(job, step, feed, folder, checkpoint)
+            draw_batch(job, feed, world, folder)
         validation = Validation(job, world, feed, step.update.ema, step.micro_batch)
-        figures = _fit(job, step, feed, validation, folder, checkpoint)
+        figures = _fit(job, step, feed, validation, folder, checkpoint, deadline)
         out_of_fold, its_labels = validation.out_of_fold()
         if not world.is_leader:
             return
-        draw_batch(job, feed, world, folder)
 
     state = step.update.ema.state_dict()
     weights = {name: tensor for name, tensor in state.items() if not name.startswith("auxiliary.")}
-    write_bytes(folder / run.WEIGHTS, safetensors.torch.save(step.update.network.unpadded(weights)))
+    write_bytes(folder / runs.WEIGHTS, safetensors.torch.save(step.update.network.unpadded(weights)))
     write_learnt(folder / LEARNT, job.learnt)
-    write_parquet(folder / run.OUT_OF_FOLD, out_of_fold)
-    with atomic(folder / run.OUT_OF_FOLD_LABELS) as scratch:
+    write_parquet(folder / runs.OUT_OF_FOLD, out_of_fold)
+    with atomic(folder / runs.OUT_OF_FOLD_LABELS) as scratch:
         write_table(its_labels, scratch)
     manifest.model_copy(update={"metrics": figures}).write(folder)
-    (folder / run.SETUP).unlink()
+    (folder / runs.SETUP).unlink()
 
 
 def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
@@ -137,7 +162,13 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
 
 
 def _fit(
-    job: Job, step: Step, feed: Feed, validation: Validation, folder: Path, checkpoint: Checkpoint | None
+    job: Job,
+    step: Step,
+    feed: Feed,
+    validation: Validation,
+    folder: Path,
+    checkpoint: Checkpoint | None,
+    deadline: Deadline,
 ) -> dict[str, Any]:
     """Take the remaining steps, and leave the weights to keep in the EMA. Returns their epoch's figures."""
     done, best = (checkpoint["steps_done"], checkpoint["best"]) if checkpoint else (0, None)
@@ -146,7 +177,7 @@ def _fit(
     with ExitStack() as stack:
         if step.world.is_leader:
             saved = checkpoint["journal"] if checkpoint else None
-            journal = stack.enter_context(closing(Journal(folder, job.steps, job.recipe.batch_size, done, saved)))
+            journal = stack.enter_context(closing(Journal(folder, job.steps, job.recipe, done, saved)))
         interrupted = stack.enter_context(deferred_interrupts())
         for recent in stack.enter_context(closing(_steps_between_logs(job, step, feed, done))):
             done += recent.steps
@@ -155,7 +186,9 @@ def _fit(
                     f"Training diverged by step {done}; {folder} keeps its last good checkpoint. "
                     "Try a lower rate, as in --set update.lr=3e-4."
                 )
-            stopping = any(step.world.gathered(interrupted.is_set()))
+            reasons = step.world.gathered((interrupted.is_set(), deadline.is_near() and done < job.steps))
+            is_interrupted, is_late = map(any, zip(*reasons, strict=True))
+            stopping = is_interrupted or is_late
             epoch_ended = _ends_epoch(job, done)
             scores = validation.metrics() if epoch_ended else {}
             if journal:
@@ -167,7 +200,7 @@ def _fit(
                     saver.save(_checkpoint(done, step, journal, best))
             if stopping:
                 step.world.gathered(None)  # no rank leaves before the checkpoint is written
-                raise KeyboardInterrupt
+                raise KeyboardInterrupt if is_interrupted else OutOfTimeError
     if best := step.world.from_leader(best):
         copy_into(step.update.ema.state_dict(), best["weights"])
         return best["figures"]

@@ -33,3 +33,11 @@ def test_floor_removal_keeps_a_call_and_forgets_the_colour_of_its_background():
     torch.testing.assert_close(plain, expected)
     torch.testing.assert_close(coloured, expected)
     assert not no_call.any()
+
+
+def test_loudness_is_kept_only_when_asked_for():
+    noise = torch.randn(1, 32_000, generator=torch.Generator().manual_seed(0))
+    for keep, gap in ((False, 0), (True, 1)):  # 20 dB
+        frontend = Frontend(load_recipe(overrides={"frontend.keep_loudness": keep}))
+        assert (frontend(0.1 * noise) - frontend(0.01 * noise) - gap).abs().max() < 1e-3
+        assert frontend(0 * noise).isfinite().all()

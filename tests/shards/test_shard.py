@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import webdataset
 import fastbird
 from fastbird import FastbirdError, ShardSet
 from fastbird.shards.shardset import ShardManifest
-from tests.helpers import flip_bit, folder_bytes, tone, write_audio
+from tests.helpers import RATE, flip_bit, folder_bytes, job_of, tone, write_audio
 
 
 def source_pcm(corpus, file):
@@ -149,3 +150,29 @@ def test_a_newer_or_escaping_manifest_is_refused(shards, old, new, message):
     manifest.write_text(manifest.read_text().replace(old, new))
     with pytest.raises(FastbirdError, match=message):
         ShardSet("copy")
+
+
+def test_max_seconds_keeps_each_start_and_a_full_disk_names_the_value_that_fits(monkeypatch):
+    for name, seconds in (("owl/long", 100), ("owl/short", 3)):
+        write_audio(f"audio/{name}.wav", tone(seconds))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1e6))
+    with pytest.raises(FastbirdError, match="--max-seconds 30 would fit"):
+        fastbird.shard("audio", workers=1)
+    data = fastbird.shard("audio", max_seconds=30, workers=1)
+    assert sorted(data.index["samples"]) == [3 * RATE, 30 * RATE] and not data.manifest.partial
+    np.testing.assert_allclose(np.concatenate(list(data.audio(data.index["samples"].arg_max()))), tone(30), atol=1e-4)
+    with pytest.raises(FastbirdError, match="other recordings, labels or options"):
+        fastbird.shard("audio", max_seconds=20)
+
+
+def test_a_part_of_the_name_can_be_the_site_and_scored_birds_reach_the_recipe():
+    for number in range(20):
+        write_audio(f"audio/{'ab'[number % 2]}/{number}_S{number // 4}_x.wav", tone(0.1, 500 + number))
+    Path("scored_birds.json").write_text('["b", "elsewhere"]')
+    with pytest.raises(FastbirdError, match="does not match"):
+        fastbird.shard("audio", group_by="name:_(S1)_")
+    data = fastbird.shard("audio", group_by=r"name:_(S\d+)_", workers=1)
+    sites = data.index.with_columns(site=data.index["file"].str.extract(r"(S\d)"))
+    assert sites["site", "fold"].n_unique() == sites["fold"].n_unique() == 5
+    assert job_of(data, {"targets.scored_weight": 1.5}).recipe.targets.scored == ("b",)
+    assert job_of(data).recipe.targets.scored == ()

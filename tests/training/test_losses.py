@@ -80,3 +80,11 @@ def test_cosine_counts_only_unmixed_rows_that_have_a_teacher():
     ours, theirs = torch.tensor([[1.0, 0]] * 3), torch.tensor([[3.0, 4], [-1, 0], [0, 0]])
     batch = batch_of(ours, ours, embedding=theirs, mixable=torch.tensor([False, True, False]))
     assert term(Output(ours, ours), batch) == pytest.approx(1 - 3 / 5)
+
+
+def test_focal_loss_scales_bce_by_the_squared_error():
+    logits = torch.tensor([[0.0, 2.0, -1.0]])
+    batch = batch_of(logits, torch.tensor([[1.0, 0.0, 1.0]]), weights=torch.tensor([[1.0, 2.0, 0.0]]))
+    wrong = 1 / (1 + np.exp(-2))
+    expected = (0.25 * np.log(2) - 2 * wrong**2 * np.log(1 - wrong)) / 3
+    assert losses.focal(Output(logits, logits), batch, gamma=2).item() == pytest.approx(expected)
