@@ -87,8 +87,8 @@ def pooled_out_of_fold(paths: Sequence[PathLike]) -> tuple[pl.DataFrame, pl.Data
     """The runs' scores and their labels. Runs that hold out the same rows are averaged, as an ensemble would be."""
     folders = [Path(path) for path in each_run(paths)]
     identities = [_Described.read(folder).identity for folder in folders]
-    if len({identity["inputs"].get("data") for identity in identities}) > 1:
-        raise FastbirdError(f"{some(folders)} trained on different shard sets, so their folds do not fit together.")
+    if len({_validated_on(identity["inputs"]) for identity in identities}) > 1:
+        raise FastbirdError(f"{some(folders)} validated on different shard sets, so their rows do not fit together.")
     tables = [read_scores(inside(folder, OUT_OF_FOLD)) for folder in folders]
     if unvalidated := [folder for folder, table in zip(folders, tables, strict=True) if table.is_empty()]:
         raise FastbirdError(f"{some(unvalidated)} held nothing out. Train with --fold all, or predict other audio.")
@@ -99,3 +99,7 @@ def pooled_out_of_fold(paths: Sequence[PathLike]) -> tuple[pl.DataFrame, pl.Data
     scores = pl.concat(tables).group_by(KEY_COLUMNS, maintain_order=True).mean()
     labels = [read_label_table(inside(folder, OUT_OF_FOLD_LABELS)) for folder in folders]
     return scores, pl.concat([table.cells.select(table.columns) for table in labels], how="diagonal").unique()
+
+
+def _validated_on(inputs: dict[str, str]) -> str:
+    return next((value for name, value in inputs.items() if name.startswith("validation set")), inputs["data"])

@@ -54,6 +54,7 @@ _TRAINING = [
     option("--extra", type=FOLDER, multiple=True, help="A further labelled shard set, which never validates."),
     option("--noise", type=FOLDER, help="A shard set of bird-free background."),
     option("--unlabelled", type=FOLDER, help="A shard set of soundscapes, for cad and noisy-student."),
+    option("--validate", type=FOLDER, help="A labelled shard set that validates in place of the fold."),
     option("--tables", type=FOLDER, help="Side tables that `annotate --out` wrote."),
     option("--teacher", type=FOLDER, help="The run to distil, for sumix-distill and sumix-time."),
     option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N."),

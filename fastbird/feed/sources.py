@@ -40,16 +40,18 @@ class Sources:
         noise: PathLike | None = None,
         unlabelled: PathLike | None = None,
         tables: PathLike | None = None,
+        validate: PathLike | None = None,
     ) -> None:
         self.recipe = recipe
         self.fold = fold
-        _require_given_if_used(recipe, fold, noise, unlabelled)
+        _require_given_if_used(recipe, fold is not None or bool(validate), noise, unlabelled)
         others: list[tuple[Role, PathLike | None]] = [*(("extra", path) for path in extra)]
-        others += [("unlabelled", unlabelled), ("noise", noise)]
+        others += [("unlabelled", unlabelled), ("noise", noise), ("validation", validate)]
         self.roles: list[Role] = ["main", *(role for role, path in others if path is not None)]
         self.pool = Pool([data, *(ShardSet.find(path) for _, path in others if path is not None)])
         self.classes = [ANY_CALL] if recipe.targets.classes == "any-call" else data.classes
         self._labelled_sets = [number for number, role in enumerate(self.roles) if role in ("main", "extra")]
+        self.validation_set = self.roles.index("validation") if validate else 0
         self._check()
         self.tables = [
             (number, SideTable(self.pool.sets[number], name, tables))
@@ -60,6 +62,7 @@ class Sources:
             raise FastbirdError(f"--tables {tables} holds no side table that this recipe needs for these shard sets.")
         self.held_out = np.zeros(len(self.pool.samples), bool)  # [recordings]
         self.held_out[: len(data)] = sound_folds(data.index) == fold
+        self.held_out[self.pool.recordings(self.validation_set)] |= bool(validate)
 
     @cached_property
     def annotations(self) -> Annotations:
@@ -143,7 +146,7 @@ class Sources:
                 f"{main.path} is at {rate} Hz and the recipe at {recipe.frontend.sample_rate} Hz. "
                 f"Add --set frontend.sample_rate={rate}."
             )
-        for data in (self.pool.sets[number] for number in self._labelled_sets):
+        for data in (self.pool.sets[number] for number in sorted({*self._labelled_sets, self.validation_set})):
             if data.manifest.labelling == "none":
                 raise FastbirdError(f"{data.path} has no labels. It can serve as --unlabelled or --noise.")
             if not set(data.classes) & set(main.classes):
@@ -196,10 +199,10 @@ class Sources:
         return made_up or primary.has_nulls() or (self.recipe.targets.classes == "species" and primary.n_unique() > 1)
 
 
-def _require_given_if_used(recipe: Recipe, fold: int | None, noise: object, unlabelled: object) -> None:
+def _require_given_if_used(recipe: Recipe, validates: bool, noise: object, unlabelled: object) -> None:
     adds_noise = recipe.uses("background-noise")
     validates_in_noise = recipe.validation.crops == "soundscapes"
-    needs_noise = adds_noise or (validates_in_noise and fold is not None)
+    needs_noise = adds_noise or (validates_in_noise and validates)
     _check_set("--noise", noise, "bird-free background", needs_noise, is_used=adds_noise or validates_in_noise)
     needs_soundscapes = bool(recipe.plan.unlabelled) or recipe.uses("soundscape-mix")
     _check_set("--unlabelled", unlabelled, "soundscapes", needs_soundscapes, is_used=needs_soundscapes)

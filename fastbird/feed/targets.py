@@ -20,7 +20,7 @@ from fastbird.shards.side_tables import SideTable
 
 log = logging.getLogger(__name__)
 
-Role = Literal["main", "extra", "unlabelled", "noise"]  # of a set in the pool
+Role = Literal["main", "extra", "unlabelled", "noise", "validation"]  # of a set in the pool
 
 
 class Annotations(NamedTuple):

@@ -55,6 +55,7 @@ class Options:
     extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
     noise: PathLike | None = None
     unlabelled: PathLike | None = None
+    validate: PathLike | None = None  # a labelled set that validates in place of the fold
     tables: PathLike | None = None  # a folder of side tables, from `annotate`
     # Held out for validation. None trains on everything, and `train` takes "all" for a run on each.
     fold: Annotated[int, Field(ge=0, lt=limits.FOLDS)] | Literal["all"] | None = 0
@@ -79,7 +80,7 @@ class Options:
 _ONLY_HOW_IT_RUNS = {"device", "loader", "threads", "micro_batch", "fused", "compile", "cuda_graphs"}
 _IDENTIFIED_APART = {
     "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "weights", "init", "teacher", "extra", "noise",
-    "unlabelled", "tables", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
+    "unlabelled", "validate", "tables", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
 }  # fmt: skip
 
 
@@ -99,13 +100,15 @@ class Job:
         self._check()
         extra = as_list(options.extra)
         tables = options.tables and self._own_fold(options.tables)
-        self.sources = Sources(self.recipe, self.data, self.fold, extra, options.noise, options.unlabelled, tables)
+        self.sources = Sources(
+            self.recipe, self.data, self.fold, extra, options.noise, options.unlabelled, tables, options.validate
+        )
         self.classes = self.sources.classes
         if self.teacher:
             require_fit(self.teacher, self.recipe, self.classes)
 
         self.learnt = self.sources.learnt.union(*(run.learnt for run in (self.init, self.teacher) if run))
-        held_out = self.sources.held_out
+        held_out = self.sources.held_out & (self.sources.pool.set_of == self.sources.validation_set)
         leaked = were_learnt(self.sources.pool.index.filter(held_out), self.learnt)
         self.validation = np.flatnonzero(held_out)[~leaked]
         self.leaked = int(leaked.sum())

@@ -149,7 +149,9 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
         log.warning(
             "Leaving %d recordings out of validation, because this run or an ancestor trains on them too", job.leaked
         )
-    if job.options.fold is not None and (unvalidated := job.data.manifest.unvalidated):
+    if job.options.validate and job.fold is not None:
+        log.warning("Fold %d is held out, and --validate takes its place. --fold none trains on it too", job.fold)
+    elif job.fold is not None and (unvalidated := job.data.manifest.unvalidated):
         log.warning("%d species always train and are unvalidated: %s", len(unvalidated), some(unvalidated))
     if job.recipe.validation.keep != "last" and not len(job.validation):
         log.warning("Nothing validates, so the last epoch is kept")

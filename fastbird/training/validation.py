@@ -37,11 +37,12 @@ class Validation:
         targets = job.recipe.targets
         self._labels = Targets(self._pool, job.sources.roles, job.data.classes, TargetsSpec(classes=targets.classes))
         self._counted = np.isin(job.classes, targets.scored or job.classes)
-        self._is_timed = job.data.spans is not None
+        number = job.sources.validation_set
+        self._is_timed = self._pool.sets[number].spans is not None
         # Copies of one audio count once, and so does each call, since no two rows overlap.
         is_first_copy = self._pool.index["audio_hash"].gather(job.validation).is_first_distinct().to_numpy()
         self._recordings = np.sort(job.validation[is_first_copy])
-        every = (crop_ranges.tiled if self._is_timed else crop_ranges.labelled)(self._pool, 0, self._window)
+        every = (crop_ranges.tiled if self._is_timed else crop_ranges.labelled)(self._pool, number, self._window)
         held_out = every.where(np.isin(every.recording, self._recordings))
         rows = Crops(held_out.recording, held_out.earliest, held_out.length, self._window)
         self._rows = rows.where(np.any(self._truth(rows).known, axis=1)) if self._is_timed else rows

@@ -81,3 +81,13 @@ def test_a_time_limit_stops_in_time_and_a_copy_without_hidden_files_resumes(shar
 def test_the_metric_that_is_shown_makes_no_other_run(shards):
     usual, other = (job_of(shards, {"validation.metric": metric}).identity for metric in ("roc_auc", "lrap"))
     assert usual.default_folder() == other.default_folder()
+
+
+def test_labelled_soundscapes_validate_and_never_train(corpus, shards):
+    field = fastbird.shard(corpus / "soundscapes", labels=corpus / "labels.csv", workers=1)
+    run = train(shards, validate=field, fold=None, epochs=1)
+    assert run.learnt.isdisjoint(field.index["audio_hash"]) and run.learnt >= set(shards.index["audio_hash"])
+    predicted = fastbird.predict(corpus / "soundscapes", run).scores
+    expected = fastbird.evaluate(predicted, corpus / "labels.csv").metrics["roc_auc"]
+    assert run.metrics["roc_auc"][-1] == fastbird.evaluate(run).metrics["roc_auc"] == pytest.approx(expected)
+    assert job_of(shards, validate=field, extra=field).leaked == len(field)
