@@ -79,6 +79,7 @@ def evaluate(
     each class's threshold for `precision`, and `report` an HTML page. `audio` is the scored folder, where the ledger
     does not say. Audio that the model trained on is left out, unless `keep_trained`.
     """
+    has_own_labels = truth is None
     if not isinstance(scores, pl.DataFrame):
         scores, truth = _scores_and_truth(as_list(scores), truth)
     if truth is None:
@@ -92,7 +93,8 @@ def evaluate(
     else:
         labels = read_labels(truth, Names(known), label_column)
         frame = _from_birdnet(Path(scores), labels, known, audio)
-    announce(labels, gaps)
+    if not has_own_labels:
+        announce(labels, gaps)
     ledger = read_ledger(scores)
     warn_of_shortfalls(ledger)
     sounds = scored_audio(frame["file"].unique(maintain_order=True), ledger, audio)

@@ -73,6 +73,7 @@ def runs(paths: PathLike | Iterable[PathLike] = ()) -> Comparison:
 def _settings(identity: dict[str, Any]) -> dict[str, str]:
     recipe = Recipe.model_validate_json(json.dumps(identity["recipe"]))  # which fills in keys that are newer
     values = {"fold": identity["fold"], "seed": identity["seed"]} | flatten(recipe.model_dump(mode="json"))
+    values = {key: value for key, value in values.items() if not key.endswith(f".{value}.kind")}  # the key says it
     inputs = {name: value[:_CHECKSUM_DIGITS] for name, value in identity["inputs"].items()}
     return {key: "none" if value is None else str(value) for key, value in values.items()} | inputs
 
