@@ -6,6 +6,7 @@ from pathlib import Path
 from fastbird import limits
 from fastbird.files.folders import PathLike
 
+RUN_FORMAT_VERSION = 2
 DEFAULT_RUNS = Path("runs")
 SETUP = "setup.json"  # the manifest, until the run is finished
 RECIPE = "recipe.toml"

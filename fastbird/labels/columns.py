@@ -48,7 +48,7 @@ def read_row_labels(table: Table, names: Names, column: str | None, compare_name
     table = _in_usual_words(table)
     verdict_column = _verdict_column(table, names, column)
     if column:
-        chosen = table.text(column, required=not table.find(column)).name
+        chosen = table.find(column) or table.text(column).name  # the second names what is missing
         return _reviewed(table, names, [chosen], None, verdict_column)
     species = [name for name in _filled(table, _SPECIES_COLUMNS) if name != verdict_column]
     spelt_out = _filled(table, _NAME_COLUMNS) if compare_names or not species else []
@@ -172,7 +172,7 @@ def _refuse_disagreement(table: Table, names: Names, used: str, other: str) -> N
 def _reviewed(
     table: Table, names: Names, candidates: list[str], reviewer: str | None, verdict_column: str | None
 ) -> RowLabels:
-    """The labels in `candidates`, after the reviewer's corrections and verdicts. A row that has neither is unknown."""
+    """The labels in `candidates`, after the reviewer's corrections and verdicts."""
     nothing = pl.Series([None] * table.cells.height, dtype=pl.String)
     labels = _labels(table, names, candidates)
     if not (reviewer or verdict_column):

@@ -16,7 +16,7 @@ from fastbird.devices.toolchain import choose_device
 from fastbird.errors import FastbirdError
 from fastbird.files.folders import Manifest, PathLike, Record, file_sha256, inside
 from fastbird.files.learnt import LEARNT, parse_learnt
-from fastbird.files.runs import DEFAULT_RUNS, METRICS, OUT_OF_FOLD, SETUP, WEIGHTS
+from fastbird.files.runs import DEFAULT_RUNS, METRICS, OUT_OF_FOLD, RUN_FORMAT_VERSION, SETUP, WEIGHTS
 from fastbird.models.network_scorer import NetworkScorer
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.recipe.load import differences
@@ -70,7 +70,7 @@ class RunManifest(Manifest):
     while_unfinished = SETUP
 
     kind: Literal["run"] = "run"
-    format_version: int = 2
+    format_version: int = RUN_FORMAT_VERSION
     identity: Identity
     classes: list[str]
     data_path: str  # relative to the run
