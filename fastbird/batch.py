@@ -1,9 +1,10 @@
 """What flows through a training step."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 # The domains.
 LABELLED = 0
@@ -21,12 +22,10 @@ class Batch(NamedTuple):
     # These two are material for waveform transforms, and end at the front end.
     noise: Tensor | None = None  # [K, samples]
     soundscapes: "Batch | None" = None  # B rows with pseudo-labels
+    views: tuple[Tensor, ...] | None = None  # the inputs through teachers' front ends, until the teachers have scored
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        parts: list[Any] = [
-            part if part is None else part.map(change) if isinstance(part, Batch) else change(part) for part in self
-        ]
-        return Batch(*parts)
+        return tree_map_only(Tensor, change, self)
 
     def split(self, parts: int) -> list["Batch"]:
         """Equal parts that take the rows in turn, so that each holds every domain."""

@@ -11,7 +11,15 @@ from pydantic import ConfigDict
 
 from fastbird.errors import FastbirdError, some
 from fastbird.files.folders import MANIFEST, Manifest, PathLike, as_list, inside
-from fastbird.files.runs import DEFAULT_RUNS, METRICS, OUT_OF_FOLD, OUT_OF_FOLD_LABELS, RUN_FORMAT_VERSION, each_run
+from fastbird.files.runs import (
+    DEFAULT_RUNS,
+    METRICS,
+    OUT_OF_FOLD,
+    OUT_OF_FOLD_LABELS,
+    RUN_FORMAT_VERSION,
+    SETUP,
+    each_run,
+)
 from fastbird.files.scores import KEY_COLUMNS, classes_of, read_scores
 from fastbird.labels.reading import read_label_table
 from fastbird.options import checks_options
@@ -27,6 +35,7 @@ class _Described(Manifest):
 
     model_config = ConfigDict(extra="ignore")
     command = "fastbird train"
+    while_unfinished = SETUP
 
     kind: Literal["run"] = "run"
     format_version: int = RUN_FORMAT_VERSION

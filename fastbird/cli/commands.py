@@ -56,7 +56,7 @@ _TRAINING = [
     option("--unlabelled", type=FOLDER, help="A shard set of soundscapes, for cad and noisy-student."),
     option("--validate", type=FOLDER, help="A labelled shard set that validates in place of the fold."),
     option("--tables", type=FOLDER, help="Side tables that `annotate --out` wrote."),
-    option("--teacher", type=FOLDER, help="The run to distil, for sumix-distill and sumix-time."),
+    option("--teacher", type=FOLDER, multiple=True, help="A run to distil. Several teach as their ensemble."),
     option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N."),
     option("--loader", type=click.Choice(["auto", "triton", "cpu", "dali"]), help="auto is triton on CUDA, else cpu."),
     option("--threads", type=COUNT, help="Threads that read and decode."),
@@ -95,6 +95,8 @@ _command(
     *_TRAINING,
     option("--out", type=FOLDER, help="By default, a folder in runs/ that is named after these options."),
     option("--time-limit", metavar="TIME", help="Stop in time with a checkpoint, as in 11h or 8h30m."),
+    option("--resume", type=FOLDER, help="A run or a folder of folds to carry on from, which may be read-only."),
+    option("--save-every", type=COUNT, metavar="EPOCHS", help="Keep these epochs, as runs inside the run."),
 )
 _command(
     "runs",
@@ -117,6 +119,7 @@ _command(
     option("--data", type=FOLDER, help="A shard set, for the checks. By default, the first run's."),
     option("--weights", type=WEIGHTS, help="Of the runs; fit uses out-of-fold scores. By default they are equal."),
     option("--blend", type=BLEND, help="For submissions."),
+    option("--average", is_flag=True, help="Average the runs' weights into one network."),
     _set("postprocess.threshold.value=0.3"),
     option("--int8", is_flag=True, help="Quantise, and fail unless the scores hold."),
     option("--kaggle", is_flag=True, help="Add the wheels and the notebook for an offline submission."),

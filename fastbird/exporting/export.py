@@ -11,6 +11,7 @@ import numpy as np
 
 import fastbird
 from fastbird.errors import FastbirdError, some
+from fastbird.exporting.averaging import Average
 from fastbird.exporting.graphs import convert, save_graph, save_spectrogram
 from fastbird.exporting.kaggle_bundle import write_bundle
 from fastbird.exporting.samples import sample_of
@@ -41,11 +42,12 @@ def export(
     data: PathLike | None = None,
     weights: Sequence[float] | str | None = None,
     blend: Blend = "mean",
+    average: bool = False,
     overrides: Mapping[str, Any] | None = None,
     int8: bool = False,
     kaggle: bool = False,
 ) -> Model:
-    """Export a finished run, or several as an ensemble.
+    """Export a run, or several as an ensemble; or with `average`, as one network that has their mean weights.
 
     `data` is the shard set whose audio checks it; by default, the first run's. `weights` are numbers, or "fit".
     `blend` is for submissions. `overrides` change the post-processing. With `kaggle`, the folder also gets all
@@ -54,6 +56,9 @@ def export(
     members = [Run.find(run) for run in each_run(as_list(runs))]
     folder = Path(out)
     _require_compatible(members)
+    if average and weights is not None:
+        raise FastbirdError("--average weighs the runs equally. Leave out --weights.")
+    members = [Average(members)] if average else members
     recipes = _recipes(members, overrides or {})
     shares = shares_of(members, weights)
     given = ShardSet.find(data) if data else None
@@ -63,8 +68,9 @@ def export(
     with ModelManifest.claim(folder) as finished:
         if finished is None:
             audio = given or members[0].data()
+            checks = members[0].require_as_good(audio) if isinstance(members[0], Average) else {}
             model = _float_model(members, recipes, shares, folder, blend, request)
-            _finish(model, members, audio, int8, kaggle)
+            _finish(model, members, audio, int8, kaggle, checks)
         elif finished.request != request:
             raise FastbirdError(
                 f"{folder} holds a model of another run or other options. Delete it, or choose another --out."
@@ -80,11 +86,13 @@ def _request(runs: Sequence[Run], recipes: Sequence[Recipe], *options: object) -
     return hashlib.sha256(ascii(asked).encode()).hexdigest()
 
 
-def _finish(model: Model, runs: Sequence[Run], audio: ShardSet, int8: bool, kaggle: bool) -> None:
+def _finish(
+    model: Model, runs: Sequence[Run], audio: ShardSet, int8: bool, kaggle: bool, checks: dict[str, float]
+) -> None:
     """Check the float model, quantise and bundle it if asked, and write the manifest."""
     crops = sample_of(audio, model, _CHECK_CROPS).windows
     windows = np.concatenate([crops, np.zeros_like(crops[:1])])
-    checks = {"largest_difference": _require_parity(model, runs, windows)}
+    checks["largest_difference"] = _require_parity(model, runs, windows)
     if int8:
         from fastbird.exporting.int8 import to_int8
 

@@ -9,6 +9,7 @@ from fastbird.files.folders import PathLike
 RUN_FORMAT_VERSION = 2
 DEFAULT_RUNS = Path("runs")
 SETUP = "setup.json"  # the manifest, until the run is finished
+CHECKPOINT = "checkpoint.pt"
 RECIPE = "recipe.toml"
 METRICS = "metrics.jsonl"
 WEIGHTS = "weights.safetensors"
@@ -18,6 +19,11 @@ OUT_OF_FOLD_LABELS = "oof-labels.csv"
 
 def fold_folder(folder: PathLike, fold: int) -> Path:
     return Path(folder) / f"fold{fold}"
+
+
+def epoch_folder(folder: Path, epoch: int) -> Path:
+    """Where a run keeps an earlier epoch, as a run of its own."""
+    return folder / f"epoch-{epoch}"
 
 
 def folds_in(folder: PathLike) -> dict[int, Path]:

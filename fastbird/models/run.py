@@ -1,8 +1,9 @@
-"""A run folder: what defines it, and reading it once it is finished."""
+"""A run folder: what defines it, and reading it."""
 
 import hashlib
+import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -14,15 +15,18 @@ from torch import nn
 
 from fastbird.devices.toolchain import choose_device
 from fastbird.errors import FastbirdError
-from fastbird.files.folders import Manifest, PathLike, Record, file_sha256, inside
+from fastbird.files.folders import MANIFEST, Manifest, PathLike, Record, inside
 from fastbird.files.learnt import LEARNT, parse_learnt
-from fastbird.files.runs import DEFAULT_RUNS, METRICS, OUT_OF_FOLD, RUN_FORMAT_VERSION, SETUP, WEIGHTS
+from fastbird.files.runs import CHECKPOINT, DEFAULT_RUNS, METRICS, OUT_OF_FOLD, RUN_FORMAT_VERSION, SETUP, WEIGHTS
+from fastbird.models.checkpoint import for_scoring, load_checkpoint
 from fastbird.models.network_scorer import NetworkScorer
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe, ValidationSpec
 from fastbird.shards.provenance import completed
 from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
+
+log = logging.getLogger(__name__)
 
 # Inputs that a run of format 1 did not record, and so cannot be told apart by.
 OWN_CODE = "own code or settings"
@@ -82,15 +86,30 @@ class RunManifest(Manifest):
 
 
 class Run:
-    """A finished run."""
+    """A finished run, or an unfinished one as it was at its last checkpoint."""
 
     def __init__(self, path: PathLike, encoder: nn.Module | None = None) -> None:
         """Open a run. It stores no code, so one that was trained with an `encoder` from Python needs it again."""
         self.path = Path(path)
         self._encoder = encoder
-        self.manifest = RunManifest.read(self.path)
+        is_unfinished = not (self.path / MANIFEST).exists() and (self.path / CHECKPOINT).exists()
+        self.manifest = RunManifest.read(self.path, SETUP if is_unfinished else MANIFEST)
+        self._weights_so_far = self._from_checkpoint() if is_unfinished else None
         self.recipe = self.manifest.identity.recipe
         self.classes = self.manifest.classes
+
+    def _from_checkpoint(self) -> bytes:
+        """Read once, since the run may still be training."""
+        if not (self.path / LEARNT).exists():
+            raise FastbirdError(f"{self.path} does not list what it learnt from yet. Resume it, if only for a step.")
+        checkpoint = load_checkpoint(self.path)
+        done = checkpoint["steps_done"]
+        log.warning("%s is unfinished: using its weights after step %d of %d", self.path, done, self.manifest.steps)
+        best = checkpoint["best"]
+        return safetensors.torch.save(for_scoring(best["weights"] if best else checkpoint["update"]["average"]))
+
+    def _weights(self) -> bytes:
+        return self._weights_so_far or inside(self.path, WEIGHTS).read_bytes()
 
     @classmethod
     def find(cls, run: PathLike, encoder: nn.Module | None = None) -> "Run":
@@ -110,6 +129,8 @@ class Run:
     @property
     def out_of_fold(self) -> pl.DataFrame:
         """A scores table of the held-out recordings' first windows, or with timed labels of all their windows."""
+        if self._weights_so_far:
+            raise FastbirdError(f"{self.path} is unfinished, so it has no out-of-fold scores yet.")
         return pl.read_parquet(inside(self.path, OUT_OF_FOLD), glob=False)
 
     @cached_property
@@ -123,13 +144,13 @@ class Run:
 
     @cached_property
     def weights_sha256(self) -> str:
-        return file_sha256(inside(self.path, WEIGHTS))
+        return hashlib.sha256(self._weights()).hexdigest()
 
     def network(self) -> Classifier:
         """The EMA weights, unpadded, on the CPU and in evaluation mode."""
         network = build_classifier(self.recipe, len(self.classes), encoder=self._encoder)
         try:
-            network.load_state_dict(safetensors.torch.load_file(inside(self.path, WEIGHTS)))
+            network.load_state_dict(safetensors.torch.load(self._weights()))
         except (safetensors.SafetensorError, RuntimeError) as error:
             raise FastbirdError(f"{self.path / WEIGHTS} is damaged, or does not fit the run's network.") from error
         return network.eval().requires_grad_(False)
@@ -152,3 +173,9 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         return {"path": str(self.path)} | self.manifest.metrics
+
+
+def checksum_of_weights(runs: Sequence[Run]) -> str:
+    """One run's own, or that of several in any order. Empty for none."""
+    checksums = " ".join(sorted(run.weights_sha256 for run in runs))
+    return hashlib.sha256(checksums.encode()).hexdigest() if len(runs) > 1 else checksums

@@ -42,17 +42,15 @@ class LogScale(nn.Module):
         self.keep_loudness = spec.keep_loudness
         self.usual_db = 20 * math.log10(spec.n_fft / 4) + _USUAL_DBFS  # the first term is a full-scale tone's
         self.size = spec.size
-        self.window_frames = recipe.window_frames
 
-    def forward(self, power: Tensor) -> Tensor:  # [B, mels, frames]
+    def forward(self, power: Tensor, windows: float = 1) -> Tensor:  # [B, mels, frames]
         decibels = 10 * power.clamp(min=_POWER_FLOOR).log10()
         peak = decibels.amax(dim=(1, 2), keepdim=True)
         decibels = (decibels - peak).clamp(min=-self.top_db)  # relative to the maximum, silence is 0
         scaled = (decibels + peak - self.usual_db) / _USUAL_DEVIATION_DB if self.keep_loudness else self._own(decibels)
         if self.size is None:
             return scaled
-        windows = max(1, round(int(power.shape[2]) / self.window_frames))  # concatmix joins two
-        size = self.size[0], self.size[1] * windows
+        size = self.size[0], max(1, round(self.size[1] * windows))
         return functional.interpolate(scaled[:, None], size, mode="bilinear")[:, 0]
 
     def _own(self, decibels: Tensor) -> Tensor:
@@ -74,8 +72,10 @@ class Frontend(nn.Module):
             spec.sample_rate, spec.n_fft, hop_length=spec.hop, f_min=spec.f_min, f_max=spec.f_max, n_mels=spec.n_mels
         )
         self.scale = LogScale(recipe)
+        self.window_samples = recipe.window_samples
 
     def forward(self, waveforms: Tensor) -> Tensor:  # [B, samples] to [B, mels, frames]
         # The STFT is many times the size of the mel. In parts it fits a CPU's cache, or a small GPU.
         parts = waveforms.split(128 if waveforms.is_cuda else 2)
-        return torch.cat([self.scale(self.mel(part)) for part in parts])
+        windows = waveforms.shape[1] / self.window_samples  # concatmix joins two
+        return torch.cat([self.scale(self.mel(part), windows) for part in parts])

@@ -27,6 +27,7 @@ class CrossEntropySpec(TermSpec):
 
 class DistillationSpec(TermSpec):
     kind: Literal["kl-student-teacher", "kl-teacher-student"]
+    temperature: PositiveFloat = 1.0  # divides both sides' logits
 
 
 class TaxonSpec(TermSpec):

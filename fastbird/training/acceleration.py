@@ -39,11 +39,12 @@ class Acceleration:
         self.captures_objective = options.encoder is None and not options.loss
 
     def choose(
-        self, frontend: Frontend, network: Classifier, teacher: Teacher | None, real_waveforms: Callable[[], Tensor]
+        self, frontend: Frontend, network: Classifier, teachers: list[Teacher], real_waveforms: Callable[[], Tensor]
     ) -> None:
-        """Fit fused kernels into the three where they prove right and faster, and compile the teacher if it pays."""
+        """Fit fused kernels into the three where they prove right and faster, and compile a teacher if it pays."""
         if obstacle := self._obstacle_to_fusing():
-            verdict = teachers_verdict = Verdict(False, obstacle)
+            verdict = Verdict(False, obstacle)
+            teachers_verdicts = [verdict] * len(teachers)
             mel_verdict = None
         else:
             options = self._job.options
@@ -53,14 +54,13 @@ class Acceleration:
             # Uncaptured, a few rows would time only the launches.
             waveforms = real_waveforms()[: _TRIAL_ROWS if is_captured else None]
             mel_verdict = trials.fuse_mel(frontend, waveforms)
-            spectrograms = frontend(waveforms)
-            verdict = trials.fuse_network(network, spectrograms)
-            teachers_verdict = teacher.try_fusing(trials, spectrograms) if teacher else verdict
+            verdict = trials.fuse_network(network, frontend(waveforms))
+            teachers_verdicts = [teacher.try_fusing(trials, waveforms) for teacher in teachers]
         self.network_pass = self._kind_of_pass(verdict)
         self._notes.append(f"{self.network_pass} pass ({verdict.reason})")
         if mel_verdict:
             self._notes.append(f"{'fused' if mel_verdict.fused else 'plain'} mel ({mel_verdict.reason})")
-        if teacher:
+        for teacher, teachers_verdict in zip(teachers, teachers_verdicts, strict=True):
             teachers_pass = self._kind_of_pass(teachers_verdict)
             self._notes.append(f"{teachers_pass} teacher ({teachers_verdict.reason})")
             if teachers_pass == "compiled":
@@ -89,7 +89,7 @@ class Acceleration:
         precision = str(world.half_precision or torch.float32).removeprefix("torch.")
         notes = [*self._notes, self._note_on_graphs()] if self._on_gpu else self._notes
         waiting = ". Compiling takes minutes the first time" if self.network_pass == "compiled" else ""
-        return f"On {world.device} in {precision}: {'; '.join(notes)}{waiting}"
+        return f"On {world.device} in {precision}: {'; '.join(dict.fromkeys(notes))}{waiting}"
 
     def _obstacle_to_fusing(self) -> str | None:
         options = self._job.options

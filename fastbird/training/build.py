@@ -25,7 +25,7 @@ from fastbird.training.cuda_graphs import Graphs, Recorder
 from fastbird.training.job import Job, name_of
 from fastbird.training.losses import LOSSES, LossInputs, LossTerm
 from fastbird.training.step import Objective, Stage, Step
-from fastbird.training.teacher import Teacher
+from fastbird.training.teacher import Teachers, on_every_view
 from fastbird.training.update import Update
 from fastbird.training.world import World
 
@@ -44,9 +44,12 @@ def build_feed(job: Job, world: World) -> Feed:
     return Feed(pool, job.sources.targets(), world.device, loader, job.options.threads)
 
 
-def build_stages(job: Job, frontend: Frontend) -> list[Stage]:
+def build_stages(job: Job, frontend: Frontend, teachers: Teachers | None = None) -> list[Stage]:
+    other_frontends = list(teachers.other_frontends.values()) if teachers else []
+
     def mel(batch: Batch) -> Batch:
-        return batch._replace(inputs=frontend(batch.inputs), noise=None, soundscapes=None)
+        views = tuple(other(batch.inputs) for other in other_frontends) or None
+        return batch._replace(inputs=frontend(batch.inputs), noise=None, soundscapes=None, views=views)
 
     def listed(specs: Sequence[Any], own: Sequence[Transform], suffix: str = "") -> list[Stage]:
         def name(kind: str) -> str:
@@ -59,7 +62,10 @@ def build_stages(job: Job, frontend: Frontend) -> list[Stage]:
     in_both = {spec.kind for spec in recipe.waveform} & {spec.kind for spec in recipe.spectrogram}
     on_waveforms = listed(recipe.waveform, job.options.waveform)
     on_spectrograms = listed(recipe.spectrogram, job.options.spectrogram, " on mel")
-    return [*on_waveforms, Stage("mel", 1.0, mel), *on_spectrograms]
+    if other_frontends:  # a graph cannot wind chance back
+        on_spectrograms = [Stage(each.name, each.p, on_every_view(each.transform), False) for each in on_spectrograms]
+    taught = [Stage("teacher", 1.0, teachers)] if teachers else []
+    return [*on_waveforms, Stage("mel", 1.0, mel), *on_spectrograms, *taught]
 
 
 def build_network(job: Job, starting_weights: bool) -> Classifier:
@@ -113,18 +119,20 @@ def build_step(
     estimate = _estimate_memory(job, world, network)
     network.to(world.device)
     frontend = Frontend(recipe).to(world.device)
-    teacher = Teacher(job.teacher, job.classes, world) if job.teacher else None
+    teachers = Teachers(job.teachers, recipe, job.classes, world) if job.teachers else None
 
     first_batch = cache(partial(_first_batch, job, world))
     acceleration = Acceleration(job, world, was_fused)
     trial_rows = max(2, estimate.rows("plain") // 2)  # the trial's reference is in fp32
-    acceleration.choose(frontend, network, teacher, lambda: first_batch().inputs[:trial_rows])
+    acceleration.choose(
+        frontend, network, teachers.members if teachers else [], lambda: first_batch().inputs[:trial_rows]
+    )
     log.info("%s", acceleration)
 
     objective: Callable[[Batch], Any] = Objective(network, terms)
     if acceleration.network_pass == "compiled":
         objective = torch.compile(objective, dynamic=False)
-    stages = build_stages(job, frontend) + ([Stage("teacher", 1.0, teacher)] if teacher else [])
+    stages = build_stages(job, frontend, teachers)
     update = Update(network, recipe.update, world, job.steps)
     sizes = [micro_batch] if micro_batch else estimate.sizes(rows, acceleration.network_pass)
     step = Step(

@@ -22,8 +22,8 @@ from fastbird.batch import Transform
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.sources import Sources
 from fastbird.files.folders import PathLike, as_list, file_sha256
-from fastbird.files.runs import folds_in
-from fastbird.models.run import OWN_CODE, OWN_STATE, TAXONOMY, Identity, Run, RunManifest
+from fastbird.files.runs import each_run, folds_in
+from fastbird.models.run import OWN_CODE, OWN_STATE, TAXONOMY, Identity, Run, RunManifest, checksum_of_weights
 from fastbird.network.classifier import check_arch
 from fastbird.recipe.load import differences, load_recipe, names_a_network
 from fastbird.recipe.networks import CUSTOM
@@ -35,6 +35,9 @@ from fastbird.training.losses import LossTerm
 from fastbird.training.teacher import require_fit
 
 log = logging.getLogger(__name__)
+
+_TEACHERS_WEIGHT = 2.0  # times that of the recipe's own terms
+_TEACHERS_TEMPERATURE = 4.0  # so that low scores, by which a class is ranked too, are learnt as well
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,7 @@ class Options:
 
     weights: PathLike | None = None  # a local copy of the ImageNet weights
     init: PathLike | None = None  # a finished run to start from
-    teacher: PathLike | None = None  # a finished run, for the distilling recipes
+    teacher: PathLike | Sequence[PathLike] | None = None  # runs to distil
     extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
     noise: PathLike | None = None
     unlabelled: PathLike | None = None
@@ -92,7 +95,10 @@ class Job:
         self.fold = options.fold
         self.weights = Path(options.weights) if options.weights else None
         self.init = Run.find(self._own_fold(options.init), options.encoder) if options.init else None
-        self.teacher = Run.find(self._own_fold(options.teacher)) if options.teacher else None
+        teachers = as_list(options.teacher or ())
+        self.teachers = [
+            Run.find(run) for run in (each_run(teachers) if self.fold is None else map(self._own_fold, teachers))
+        ]
         self.recipe = self._recipe()
         self.data = ShardSet.find(data)
         if self.recipe.targets.scored_weight != 1 and not self.recipe.targets.scored and self.data.manifest.scored:
@@ -104,10 +110,10 @@ class Job:
             self.recipe, self.data, self.fold, extra, options.noise, options.unlabelled, tables, options.validate
         )
         self.classes = self.sources.classes
-        if self.teacher:
-            require_fit(self.teacher, self.recipe, self.classes)
+        for teacher in self.teachers:
+            require_fit(teacher, self.classes)
 
-        self.learnt = self.sources.learnt.union(*(run.learnt for run in (self.init, self.teacher) if run))
+        self.learnt = self.sources.learnt.union(*(run.learnt for run in (self.init, *self.teachers) if run))
         held_out = self.sources.held_out & (self.sources.pool.set_of == self.sources.validation_set)
         leaked = were_learnt(self.sources.pool.index.filter(held_out), self.learnt)
         self.validation = np.flatnonzero(held_out)[~leaked]
@@ -121,7 +127,7 @@ class Job:
         inputs = self.sources.checksums | {
             "weights": self.weights and file_sha256(self.weights),
             "init": self.init and self.init.weights_sha256,
-            "teacher": self.teacher and self.teacher.weights_sha256,
+            "teacher": checksum_of_weights(self.teachers),
             "encoder": options.encoder and type(options.encoder).__qualname__,
         }
         for slot in ("waveform", "spectrogram", "loss"):
@@ -178,17 +184,26 @@ class Job:
         overrides = dict(options.overrides or {})
         for key in (key for key in given if overrides.get(key, given[key]) != given[key]):
             log.warning("%s is given twice: using the option's %r, and not --set's %r", key, given[key], overrides[key])
-        recipe = load_recipe(options.recipe, self._inherited({*overrides, *given}) | overrides | given)
+        recipe = load_recipe(
+            options.recipe, self._distilling() | self._inherited({*overrides, *given}) | overrides | given
+        )
         if self.init:
             log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
             if unlike := differences(self.init.recipe.frontend, recipe.frontend):
                 log.warning("%s learnt on another front end: %s", self.init.path, "; ".join(unlike))
         return recipe
 
+    def _distilling(self) -> dict[str, Any]:
+        """A term for the teachers, where the recipe has none."""
+        if not self.teachers or (own := load_recipe(self.options.recipe)).needs_teacher:
+            return {}
+        weight = _TEACHERS_WEIGHT * sum(term.weight for term in own.loss)
+        return {"loss.kl-teacher-student": {"weight": weight, "temperature": _TEACHERS_TEMPERATURE}}
+
     def _inherited(self, given: set[str]) -> dict[str, Any]:
-        """The network of the run that this one starts from; or its teacher's, unless the user has named another."""
+        """The network of the run that this one starts from; or its first teacher's, unless the user has named another."""
         is_told = "network.arch" in given or "network" in given or names_a_network(self.options.recipe)
-        parent = self.init or (None if is_told else self.teacher)
+        parent = self.init or (None if is_told else next(iter(self.teachers), None))
         if not parent:
             return {}
         network = parent.recipe.network.model_dump(mode="json", exclude_none=True)
@@ -204,10 +219,10 @@ class Job:
             raise FastbirdError(f"--weights {self.weights} is not a file.")
         if self.weights and (self.init or not self.recipe.network.pretrained):
             raise FastbirdError("--weights goes with neither --no-pretrained nor --init. Give one.")
-        if self.recipe.needs_teacher and not self.teacher:
+        if self.recipe.needs_teacher and not self.teachers:
             raise FastbirdError("This recipe distils. Name a finished run with --teacher.")
-        if self.teacher and not self.recipe.needs_teacher:
-            raise FastbirdError("This recipe has no use for --teacher. Add --recipe sumix-distill.")
+        if self.teachers and not self.recipe.needs_teacher:
+            raise FastbirdError("No term of the loss learns from --teacher.")
         if self.recipe.needs_init and not self.init:
             raise FastbirdError("This recipe fine-tunes. Name a finished run with --init.")
 

@@ -41,19 +41,21 @@ def cross_entropy(output: Output, batch: Batch) -> Tensor:
     return -((shares * batch.weights * log_mass[:, :-1]).sum(dim=1) + no_bird * log_mass[:, -1]).mean()
 
 
-def kl_student_teacher(output: Output, batch: Batch) -> Tensor:
+def kl_student_teacher(output: Output, batch: Batch, temperature: float = 1.0) -> Tensor:
     assert batch.teacher is not None
-    return _bernoulli_kl(output.logits, batch.teacher)
+    return _bernoulli_kl(output.logits, batch.teacher, temperature)
 
 
-def kl_teacher_student(output: Output, batch: Batch) -> Tensor:
+def kl_teacher_student(output: Output, batch: Batch, temperature: float = 1.0) -> Tensor:
     assert batch.teacher is not None
-    return _bernoulli_kl(batch.teacher, output.logits)
+    return _bernoulli_kl(batch.teacher, output.logits, temperature)
 
 
-def _bernoulli_kl(p: Tensor, q: Tensor) -> Tensor:
-    """The mean of KL(p || q), from logits."""
-    return (p.sigmoid() * (p - q) + functional.softplus(q) - functional.softplus(p)).mean()
+def _bernoulli_kl(p: Tensor, q: Tensor, temperature: float) -> Tensor:
+    """The mean of KL(p || q), from logits. It is scaled so that its gradients keep their size at any temperature."""
+    p = p / temperature
+    q = q / temperature
+    return temperature**2 * (p.sigmoid() * (p - q) + functional.softplus(q) - functional.softplus(p)).mean()
 
 
 def domain_contrast(output: Output, batch: Batch, spec: DomainContrastSpec) -> Tensor:
@@ -124,8 +126,8 @@ LOSSES: dict[str, Callable[[Any, Any], LossTerm]] = {
     "bce": lambda spec, _: partial(bce, smoothing=spec.smoothing),
     "focal": lambda spec, _: partial(focal, gamma=spec.gamma),
     "cross-entropy": lambda *_: cross_entropy,
-    "kl-student-teacher": lambda *_: kl_student_teacher,
-    "kl-teacher-student": lambda *_: kl_teacher_student,
+    "kl-student-teacher": lambda spec, _: partial(kl_student_teacher, temperature=spec.temperature),
+    "kl-teacher-student": lambda spec, _: partial(kl_teacher_student, temperature=spec.temperature),
     "family": _taxon_term,
     "order": _taxon_term,
     "domain-contrast": lambda spec, _: partial(domain_contrast, spec=spec),

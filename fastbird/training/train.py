@@ -2,15 +2,17 @@
 
 import logging
 import math
+import shutil
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
+from pydantic import PositiveInt
 
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.loader import Feed
@@ -19,6 +21,7 @@ from fastbird.files.folders import MANIFEST, PathLike, atomic, write_bytes, writ
 from fastbird.files.learnt import LEARNT, write_learnt
 from fastbird.files.tables import write_table
 from fastbird.models import run
+from fastbird.models.checkpoint import Best, Checkpoint, for_scoring
 from fastbird.models.run import Run, RunManifest
 from fastbird.network.classifier import copy_into
 from fastbird.options import checks_options
@@ -26,10 +29,11 @@ from fastbird.shards.folds import sound_folds
 from fastbird.shards.shardset import ALWAYS_TRAIN, ShardSet
 from fastbird.training.batch_picture import draw_batch
 from fastbird.training.build import build_feed, build_step
-from fastbird.training.checkpoint import CHECKPOINT, Best, Checkpoint, Saver, deferred_interrupts, load_checkpoint
+from fastbird.training.continuing import reopen_if_longer, where_it_stopped
 from fastbird.training.deadline import Deadline, OutOfTimeError
 from fastbird.training.job import Job, Options
 from fastbird.training.journal import Journal, Tally
+from fastbird.training.saving import Saver, deferred_interrupts
 from fastbird.training.step import Step
 from fastbird.training.validation import Validation
 from fastbird.training.world import World, joined_world
@@ -40,20 +44,35 @@ _GPU_STEPS_BETWEEN_LOGS = 20
 _FEWEST_DEFAULT_STEPS = 2000
 
 
+class Sitting(NamedTuple):
+    """The options of one call, which change no result."""
+
+    deadline: Deadline
+    resume: PathLike | None
+    save_every: int | None
+
+
 @checks_options(Options)
 def train(
-    data: PathLike | None = None, *, out: PathLike | None = None, time_limit: str | float | None = None, **options: Any
+    data: PathLike | None = None,
+    *,
+    out: PathLike | None = None,
+    time_limit: str | float | None = None,
+    resume: PathLike | None = None,
+    save_every: PositiveInt | None = None,
+    **options: Any,
 ) -> Run | list[Run] | None:
     """Train on a shard set, by a `recipe` with `overrides` such as `{"update.lr": 3e-4}`.
 
     The options are those of `fastbird train --help`. From Python, an `encoder` replaces the backbone, and `waveform`,
     `spectrogram` and `loss` add functions to the end of the recipe's lists.
 
-    The same call resumes an unfinished run, and returns a finished one untouched. Under `torchrun`, only
-    rank 0 returns the run; the others return None. So does a call that its `time_limit` stops, which is in
-    seconds or as in "11h". With `fold="all"` it returns a run for each fold, in `out/fold0` and so on.
+    The same call resumes an unfinished run, and returns a finished one untouched; with more `epochs` it trains on.
+    `resume` names a run to carry on from and leave as it is. Under `torchrun`, only rank 0 returns the run; the
+    others return None. So does a call that its `time_limit` stops, which is in seconds or as in "11h". With
+    `fold="all"` it returns a run for each fold, in `out/fold0` and so on.
     """
-    deadline = Deadline(time_limit)
+    sitting = Sitting(Deadline(time_limit), resume, save_every)
     asked = Options(**options)
     if asked.fold != "all":
         jobs = iter([(Job(data, asked), out)])
@@ -63,7 +82,7 @@ def train(
         raise FastbirdError("No recording of this set can be held out. Use --fold none.")
     with joined_world(asked.device) as world:
         try:
-            folders = [_train(job, world, folder, deadline) for job, folder in jobs]
+            folders = [_train(job, world, folder, sitting) for job, folder in jobs]
         except OutOfTimeError:
             log.warning("Stopped for the time limit, with a checkpoint. The same command carries on")
             return None
@@ -73,8 +92,10 @@ def train(
     return finished if asked.fold == "all" else finished[0]
 
 
-def _train(job: Job, world: World, out: PathLike | None, deadline: Deadline) -> Path:
+def _train(job: Job, world: World, out: PathLike | None, sitting: Sitting) -> Path:
     folder = _default_folder(job) if out is None else Path(out)
+    if world.is_leader:
+        reopen_if_longer(job, folder)
     with RunManifest.claim(folder) if world.is_leader else nullcontext() as finished:
         if finished := world.from_leader(finished):
             job.identity.require_same(finished.identity, folder)
@@ -84,7 +105,7 @@ def _train(job: Job, world: World, out: PathLike | None, deadline: Deadline) -> 
                 )
             log.info("%s is finished already", folder)
         else:
-            _complete(job, world, folder, deadline)
+            _complete(job, world, folder, sitting)
     return folder
 
 
@@ -100,43 +121,20 @@ def _default_folder(job: Job) -> Path:
     return folder
 
 
-def _complete(job: Job, world: World, folder: Path, deadline: Deadline) -> None:
-    checkpoint = None
-    micro_batch = job.options.micro_batch
-    if world.is_leader and (folder / CHECKPOINT).exists():
-        setup = RunManifest.read(folder, runs.SETUP)
-        # An encoder that is built anew has new random weights, and the checkpoint replaces them.
-        job.identity.without([run.OWN_STATE]).require_same(setup.identity.without([run.OWN_STATE]), folder)
-        checkpoint = load_checkpoint(folder)
-        micro_batch = micro_batch or setup.micro_batch
-    checkpoint, micro_batch = world.from_leader((checkpoint, micro_batch))
-
+def _complete(job: Job, world: World, folder: Path, sitting: Sitting) -> None:
+    stopped = where_it_stopped(job, folder, sitting.resume) if world.is_leader else (None, None)
+    checkpoint, micro_batch = world.from_leader(stopped)
     with closing(build_feed(job, world)) as feed:
         was_fused = checkpoint is not None and checkpoint.get("network_pass") == "fused"
         step = build_step(job, world, not checkpoint, micro_batch, was_fused)
         if checkpoint:
             step.update.load_state_dict(checkpoint["update"])
-        manifest = job.manifest(folder, step.micro_batch)
         if world.is_leader:
-            manifest.write(folder, runs.SETUP)
-            write_bytes(folder / runs.RECIPE, job.recipe.to_toml().encode())
+            _write_setup(job, step, folder)
             _announce(job, step, feed, folder, checkpoint)
             draw_batch(job, feed, world, folder)
         validation = Validation(job, world, feed, step.update.ema, step.micro_batch)
-        figures = _fit(job, step, feed, validation, folder, checkpoint, deadline)
-        out_of_fold, its_labels = validation.out_of_fold()
-        if not world.is_leader:
-            return
-
-    state = step.update.ema.state_dict()
-    weights = {name: tensor for name, tensor in state.items() if not name.startswith("auxiliary.")}
-    write_bytes(folder / runs.WEIGHTS, safetensors.torch.save(step.update.network.unpadded(weights)))
-    write_learnt(folder / LEARNT, job.learnt)
-    write_parquet(folder / runs.OUT_OF_FOLD, out_of_fold)
-    with atomic(folder / runs.OUT_OF_FOLD_LABELS) as scratch:
-        write_table(its_labels, scratch)
-    manifest.model_copy(update={"metrics": figures}).write(folder)
-    (folder / runs.SETUP).unlink()
+        _fit(job, step, feed, validation, folder, checkpoint, sitting)
 
 
 def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkpoint | None) -> None:
@@ -170,9 +168,9 @@ def _fit(
     validation: Validation,
     folder: Path,
     checkpoint: Checkpoint | None,
-    deadline: Deadline,
-) -> dict[str, Any]:
-    """Take the remaining steps, and leave the weights to keep in the EMA. Returns their epoch's figures."""
+    sitting: Sitting,
+) -> None:
+    """Take the remaining steps, and write the result."""
     done, best = (checkpoint["steps_done"], checkpoint["best"]) if checkpoint else (0, None)
     saver = Saver(folder)
     journal = None
@@ -188,25 +186,56 @@ def _fit(
                     f"Training diverged by step {done}; {folder} keeps its last good checkpoint. "
                     "Try a lower rate, as in --set update.lr=3e-4."
                 )
-            reasons = step.world.gathered((interrupted.is_set(), deadline.is_near() and done < job.steps))
+            reasons = step.world.gathered((interrupted.is_set(), sitting.deadline.is_near() and done < job.steps))
             is_interrupted, is_late = map(any, zip(*reasons, strict=True))
             stopping = is_interrupted or is_late
             epoch_ended = _ends_epoch(job, done)
             scores = validation.metrics() if epoch_ended else {}
+            epoch = min(job.plan.epochs_after(done), job.recipe.epochs)
             if journal:
                 journal.add(recent)
                 if epoch_ended:
-                    journal.end_epoch(min(job.plan.epochs_after(done), job.recipe.epochs), scores)
+                    journal.end_epoch(epoch, scores)
                     best = _keep_best(best, journal.epochs[-1], job.recipe.validation.keep, step)
-                if stopping or done == job.steps or saver.is_due(epoch_ended):
-                    saver.save(_checkpoint(done, step, journal, best))
+            if sitting.save_every and epoch_ended and not epoch % sitting.save_every and done < job.steps:
+                _save_epoch(job, step, validation, runs.epoch_folder(folder, epoch), journal)
+            if journal and (stopping or done == job.steps or saver.is_due(epoch_ended)):
+                saver.save(_checkpoint(done, step, journal, best))
             if stopping:
                 step.world.gathered(None)  # no rank leaves before the checkpoint is written
                 raise KeyboardInterrupt if is_interrupted else OutOfTimeError
     if best := step.world.from_leader(best):
         copy_into(step.update.ema.state_dict(), best["weights"])
-        return best["figures"]
-    return journal.epochs[-1] if journal else {}
+    figures = best["figures"] if best else journal.epochs[-1] if journal else {}
+    _write_result(job, step, validation, folder, figures)
+
+
+def _save_epoch(job: Job, step: Step, validation: Validation, folder: Path, journal: Journal | None) -> None:
+    if journal:
+        folder.mkdir(exist_ok=True)
+        _write_setup(job, step, folder)
+        shutil.copyfile(folder.with_name(runs.METRICS), folder / runs.METRICS)
+    _write_result(job, step, validation, folder, journal.epochs[-1] if journal else {})
+
+
+def _write_setup(job: Job, step: Step, folder: Path) -> None:
+    job.manifest(folder, step.micro_batch).write(folder, runs.SETUP)
+    write_bytes(folder / runs.RECIPE, job.recipe.to_toml().encode())
+    write_learnt(folder / LEARNT, job.learnt)
+
+
+def _write_result(job: Job, step: Step, validation: Validation, folder: Path, figures: dict[str, Any]) -> None:
+    """Finish a run's folder, with the weights that are in the EMA. Every rank calls it."""
+    out_of_fold, its_labels = validation.out_of_fold()
+    if not step.world.is_leader:
+        return
+    weights = step.update.network.unpadded(for_scoring(step.update.ema.state_dict()))
+    write_bytes(folder / runs.WEIGHTS, safetensors.torch.save(weights))
+    write_parquet(folder / runs.OUT_OF_FOLD, out_of_fold)
+    with atomic(folder / runs.OUT_OF_FOLD_LABELS) as scratch:
+        write_table(its_labels, scratch)
+    job.manifest(folder, step.micro_batch).model_copy(update={"metrics": figures}).write(folder)
+    (folder / runs.SETUP).unlink()
 
 
 def _checkpoint(steps_done: int, step: Step, journal: Journal, best: Best | None) -> Checkpoint:

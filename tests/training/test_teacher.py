@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import soxr
 import torch
 
 import fastbird
@@ -8,14 +9,12 @@ from fastbird import FastbirdError
 from fastbird.network.conv_bn import fold_batch_norms
 from fastbird.training.build import build_feed, build_step
 from fastbird.training.world import World
-from tests.helpers import CPU, job_of, network_of, tone, write_audio
+from tests.helpers import CPU, job_of, network_of, tone, train, write_audio
 
 
 def test_a_teacher_must_fit_and_what_it_learnt_does_not_validate(corpus, shards, run):
     job = job_of(shards, recipe="sumix-distill", teacher=run, fold=1)
     assert job.leaked == 5 and not len(job.validation)
-    with pytest.raises(FastbirdError, match="another front end: n_mels 32, not 64"):
-        job_of(shards, {"frontend.n_mels": 64}, recipe="sumix-distill", teacher=run)
     for name in ("faller", "owl"):
         write_audio(f"other/{name}/a.wav", tone(1))
     with pytest.raises(FastbirdError, match="differ in the classes hooter, owl"):
@@ -30,6 +29,33 @@ def test_the_teacher_scores_the_mixed_input_and_matches_classes_by_name(corpus, 
     step = build_step(job, World(CPU), False, None)
     batch = step.prepare(build_feed(job, World(CPU)).load(job.plan.crops(0)), [0] * 6)
     torch.testing.assert_close(batch.teacher, run.network()(batch.inputs).logits.flip(1), atol=1e-4, rtol=1e-4)
+
+
+def test_teachers_on_other_front_ends_hear_the_students_mix(corpus, shards, run):
+    slower = fastbird.shard(corpus / "train_audio", sample_rate=16_000, out="slower", workers=1)
+    others = [
+        train(shards, {"frontend.hop": 1000, "frontend.n_mels": 24}, epochs=1, fold=1),
+        train(slower, {"frontend.sample_rate": 16_000, "plan.seconds": 2.5, "frontend.size": [32, 20]}, epochs=1),
+    ]
+    job = job_of(shards, {"spectrogram.cutmix": "off"}, teacher=[run, *others])
+    assert job.recipe.needs_teacher and job.leaked == 5
+    step = build_step(job, World(CPU), False, None)
+    batch = build_feed(job, World(CPU)).load(job.plan.crops(0))
+    torch.manual_seed(0)
+    taught = step.prepare(batch, [1, 1, 0, 0, 0])  # of the mixes, mixup alone
+
+    def probabilities(teacher):
+        scorer = teacher.scorer()
+        heard = torch.from_numpy(soxr.resample(batch.inputs.numpy().T, 32_000, scorer.sample_rate).T.copy())
+        torch.manual_seed(0)
+        mixed = fastbird.transform("mixup")(batch._replace(inputs=scorer.frontend(heard)))
+        torch.testing.assert_close(mixed.targets, taught.targets)
+        return scorer.network(mixed.inputs).logits.sigmoid()
+
+    expected = torch.stack([probabilities(teacher) for teacher in (run, *others)]).mean(0)
+    torch.testing.assert_close(taught.teacher.sigmoid(), expected, atol=2e-3, rtol=0)
+    student = train(shards, teacher=[run, *others], epochs=1)
+    assert student.learnt >= run.learnt | others[0].learnt | others[1].learnt
 
 
 @pytest.mark.parametrize("arch", ["rexnet150", "efficientnet_b2"])

@@ -1,49 +1,25 @@
-"""Checkpoints: saving and loading them, and putting off Ctrl-C and SIGTERM until one is saved."""
+"""Saving checkpoints, and putting off Ctrl-C and SIGTERM until one is saved."""
 
 import io
 import logging
 import os
-import pickle
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
 
 import torch
 
-from fastbird.errors import FastbirdError
-from fastbird.files.folders import inside, write_bytes
+from fastbird.files.folders import write_bytes
+from fastbird.files.runs import CHECKPOINT
+from fastbird.models.checkpoint import Checkpoint
 
-CHECKPOINT = "checkpoint.pt"
 _LONGEST_GAP_SECONDS = 300
 _SHARE_OF_TIME = 0.02
 
 log = logging.getLogger(__name__)
-
-
-class Checkpoint(TypedDict):
-    steps_done: int
-    update: dict[str, Any]
-    journal: dict[str, Any]
-    best: "Best | None"
-    network_pass: NotRequired[str]
-
-
-class Best(TypedDict):
-    """The epoch that validated best so far, for a recipe that keeps it."""
-
-    figures: dict[str, Any]
-    weights: dict[str, torch.Tensor]
-
-
-def load_checkpoint(folder: Path) -> Checkpoint:
-    try:
-        return torch.load(inside(folder, CHECKPOINT), map_location="cpu", weights_only=True)
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-        raise FastbirdError(f"{folder / CHECKPOINT} is damaged. Delete it to start the run again.") from error
 
 
 class Saver:
