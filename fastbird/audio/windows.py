@@ -22,6 +22,17 @@ def centred(windows: np.ndarray, length: int) -> np.ndarray:
     return windows[..., (windows.shape[-1] - length) // 2 :][..., :length]
 
 
+def covering_starts(samples: int, length: int) -> list[int]:
+    """The starts of the fewest evenly spaced windows of `length` that cover so many `samples`."""
+    return np.linspace(0, samples - length, -(-samples // length)).astype(int).tolist()
+
+
+def covering(samples: np.ndarray, length: int) -> np.ndarray:  # to [windows, length]
+    if len(samples) <= length:
+        return fill_out(samples, length)[None]
+    return np.stack([samples[start : start + length] for start in covering_starts(len(samples), length)])
+
+
 def cut_windows(
     blocks: Iterable[np.ndarray], row: int, hop: int, shortest: int, length: int | None = None
 ) -> Iterator[Window]:

@@ -22,7 +22,6 @@ from fastbird.files.runs import each_run
 from fastbird.models.exported import Blend, Member, Model, ModelManifest, Spectrogram
 from fastbird.models.run import Run
 from fastbird.models.runtime import openvino
-from fastbird.models.scorer import ROW_SECONDS
 from fastbird.options import checks_options
 from fastbird.recipe.load import load_recipe
 from fastbird.recipe.schema import Recipe
@@ -110,8 +109,6 @@ def _require_compatible(runs: Sequence[Run]) -> None:
     for run in runs[1:]:
         if odd := sorted(set(run.classes) ^ set(runs[0].classes)):
             raise FastbirdError(f"{run.path} and {runs[0].path} differ in the classes {some(odd)}.")
-        if len({min(each.recipe.plan.seconds, ROW_SECONDS) for each in (run, runs[0])}) > 1:
-            raise FastbirdError(f"{run.path} and {runs[0].path} score rows of different lengths. Match plan.seconds.")
 
 
 def _recipes(runs: Sequence[Run], overrides: Mapping[str, Any]) -> list[Recipe]:
@@ -147,6 +144,7 @@ def _float_model(
                 weights=weights,
                 spectrogram=spectrograms[mel],
                 shifts=recipe.shifts,
+                reads_frames=scorer.reads_frames,
                 share=share,
                 run_sha256=run.weights_sha256,
                 recipe=recipe.model_dump(mode="json"),
@@ -176,7 +174,7 @@ def _require_parity(model: Model, runs: Sequence[Run], windows: np.ndarray) -> f
     for number, (run, member) in enumerate(zip(runs, model.manifest.members, strict=True)):
         scorer = run.scorer()
         scorer.shifts = member.shifts
-        trained = scorer.score(np.stack([model.input_for(window, member.spectrogram) for window in windows]))
+        trained = np.stack([scorer.score(model.inputs_for(window, member.spectrogram)).max(0) for window in windows])
         in_models_order = trained[:, [run.classes.index(name) for name in model.classes]]
         difference = float(np.abs(exported[:, number] - in_models_order).max())
         if not difference <= TOLERANCE:

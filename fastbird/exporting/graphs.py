@@ -29,11 +29,13 @@ class _FromMelPower(nn.Module):
         for module in self.network.modules():
             if isinstance(module, nn.AvgPool2d | nn.MaxPool2d) and module.ceil_mode and not module.padding:
                 module.register_forward_pre_hook(_fit_kernel)
+        self.reads_frames = scorer.reads_frames
         self.order = torch.tensor([scorer.classes.index(name) for name in classes])
 
-    def forward(self, power: Tensor) -> tuple[Tensor, Tensor]:  # [1, mels, frames] to [1, C] and [1, width]
+    def forward(self, power: Tensor) -> tuple[Tensor, ...]:  # from [1, mels, frames]
         outputs = score_spectrograms(self.network, self.scale(power))
-        return outputs["probabilities"].index_select(1, self.order), outputs["embeddings"]
+        usual = outputs["probabilities"].index_select(1, self.order), outputs["embeddings"]
+        return (*usual, outputs["frame_logits"].index_select(3, self.order)) if self.reads_frames else usual
 
 
 def _fit_kernel(pool: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -55,8 +57,8 @@ def convert(scorer: NetworkScorer, classes: Sequence[str]) -> "openvino.Model":
         reason = str(error).strip().splitlines()[-1]
         raise FastbirdError(f"OpenVINO cannot convert this network: {reason}") from error
     graph.input().tensor.set_names({"mel_power"})
-    graph.output(0).tensor.set_names({"probabilities"})
-    graph.output(1).tensor.set_names({"embedding"})
+    for output, name in zip(graph.outputs, ("probabilities", "embedding", "frame_logits"), strict=False):
+        output.tensor.set_names({name})
     return graph
 
 

@@ -59,7 +59,7 @@ def to_int8(model: Model, data: ShardSet) -> tuple[Model, dict[str, float]]:
     members = []
     for number, member in enumerate(model.manifest.members):
         log.info("Quantising member %d of %d", number + 1, len(model.manifest.members))
-        powers = np.stack([model.power(window, member.spectrogram) for window in windows])
+        powers = np.stack([model.graph_inputs(window, member.spectrogram)[0] for window in windows])
         graph = read_graph(member.graph.read(model.path), member.weights.read(model.path))
         quantised = quantise_within(graph, powers[_TUNING_WINDOWS:], powers[:_TUNING_WINDOWS], _TUNING_AIM)
         xml, weights = save_graph(quantised, model.path / f"member-{number}")

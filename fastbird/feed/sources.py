@@ -63,6 +63,18 @@ class Sources:
         self.held_out = np.zeros(len(self.pool.samples), bool)  # [recordings]
         self.held_out[: len(data)] = sound_folds(data.index) == fold
         self.held_out[self.pool.recordings(self.validation_set)] |= bool(validate)
+        if validate and unlabelled:
+            self._hold_out_unlabelled_copies()
+
+    def _hold_out_unlabelled_copies(self) -> None:
+        """A competition's labelled soundscapes are among its unlabelled ones, which may have been cut short."""
+        validating = self.pool.sets[self.validation_set].index
+        number = self.roles.index("unlabelled")
+        is_copy = pl.any_horizontal(pl.col(name).is_in(validating[name].implode()) for name in ("audio_hash", "file"))
+        copies = self.pool.sets[number].index.select(is_copy).to_series().to_numpy()
+        if copies.all():
+            raise FastbirdError("Every recording of --unlabelled is in --validate too. Add other soundscapes.")
+        self.held_out[self.pool.recordings(number)] = copies
 
     @cached_property
     def annotations(self) -> Annotations:
@@ -98,6 +110,7 @@ class Sources:
         placement = aligned(pool, window, notes.embeddings or (notes.scores if recipe.targets.soft else None))
         if "unlabelled" in self.roles:
             ranges = crop_ranges.by_length(pool, self.roles.index("unlabelled"), window)
+            ranges = ranges.where(~self.held_out[ranges.recording])
             unlabelled = Draws(ranges, seed, _UNLABELLED_STREAM, aligned(pool, window, notes.scores))
         training = every.where(~self.held_out[every.recording])
         is_balanced = recipe.plan.balance < 1 or recipe.plan.least_crops

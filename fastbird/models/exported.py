@@ -6,22 +6,22 @@ import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import scipy.fft
-import scipy.sparse
 import soxr
-from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fastbird import host, limits
-from fastbird.audio.windows import centred
+from fastbird.audio.windows import centred, covering
 from fastbird.files.folders import Manifest, PathLike, Record, StoredFile
 from fastbird.files.learnt import parse_learnt
-from fastbird.models.scorer import Outputs, Scorer
+from fastbird.models.frames import Readings, reach_of, row_probabilities
+from fastbird.models.mel import MelPower
+from fastbird.models.scorer import ROW_SECONDS, Outputs, Scorer
 from fastbird.recipe.networks import FrontendSpec
 from fastbird.recipe.postprocessing import PostprocessSpec
 from fastbird.shards.provenance import completed
@@ -38,6 +38,10 @@ class Spectrogram(Record):
     sample_rate: SampleRate
     window_samples: Samples
 
+    @property
+    def seconds(self) -> float:
+        return self.window_samples / self.sample_rate
+
 
 class Member(Record):
     """A graph from mel power [1, mels, frames] to probabilities [1, classes] and an embedding [1, width]."""
@@ -46,6 +50,7 @@ class Member(Record):
     weights: StoredFile
     spectrogram: Spectrogram
     shifts: Annotated[list[int], Field(min_length=1, max_length=8)]  # in samples; their scores are averaged
+    reads_frames: bool = False  # a third output has the frames' logits and attention [1, 2, frames, classes]
     share: NonNegativeFloat  # of the blend
     run_sha256: str  # of the run's weights
     recipe: dict[str, Any]  # for people to read
@@ -70,25 +75,8 @@ class ModelManifest(Manifest):
     checks: dict[str, float] = Field(default_factory=dict)
 
 
-class MelPower:
-    """Applies the stored window and filter bank. SciPy does so several times as fast as OpenVINO."""
-
-    def __init__(self, window: np.ndarray, filters: np.ndarray, hop: int) -> None:
-        """`window` is [n_fft], and `filters` is [mels, n_fft / 2 + 1]."""
-        self._window = window
-        self._filters = scipy.sparse.csr_array(filters)
-        self._hop = hop
-
-    def __call__(self, samples: np.ndarray) -> np.ndarray:  # [samples] to [1, mels, frames]
-        padded = np.pad(samples, len(self._window) // 2, mode="reflect")
-        frames = sliding_window_view(padded, len(self._window))[:: self._hop] * self._window
-        parts = scipy.fft.rfft(frames, overwrite_x=True).view(np.float32)  # real and imaginary, in turn
-        np.square(parts, out=parts)
-        return (self._filters @ (parts[:, 0::2] + parts[:, 1::2]).T)[None]
-
-
 class Model(Scorer):
-    """Scores windows on all cores. Each window is scored alone, so no score depends on its batch."""
+    """Scores windows on all cores. Each pass takes one window, so no score depends on its batch."""
 
     def __init__(self, path: PathLike, manifest: ModelManifest | None = None) -> None:
         self.path = Path(path)
@@ -103,6 +91,8 @@ class Model(Scorer):
             FrontendSpec.model_validate(frontend, strict=False).lowest_rate() for frontend in frontends
         )
         self.shares = np.array([member.share for member in self.manifest.members])
+        framed = [member.spectrogram.seconds for member in self.manifest.members if member.reads_frames]
+        self.reach_seconds = reach_of(min(framed, default=0), ROW_SECONDS)
         self.batch_windows = _WINDOWS_A_TURN * host.cores()  # larger ones cost page faults
         self._threads = ThreadPoolExecutor(host.cores(), thread_name_prefix="fastbird-score")
         self._local = threading.local()
@@ -123,12 +113,21 @@ class Model(Scorer):
 
     def outputs(self, windows: np.ndarray, only: Sequence[int] | None = None) -> Outputs:
         """The blend, each member's scores and the embeddings. Members that are not in `only` score NaN."""
+        return self.shared_outputs(windows, Readings.own(len(windows), ROW_SECONDS), only)
+
+    def shared_outputs(self, windows: np.ndarray, readings: Readings, only: Sequence[int] | None = None) -> Outputs:
         self.load()
         used = list(range(len(self.shares)) if only is None else only)
         by_member = np.full((len(windows), len(self.shares), len(self.classes)), np.nan, np.float32)
         turns = host.cores() * math.ceil(len(windows) / self.batch_windows)
-        parts = np.array_split(windows, min(turns, len(windows)))
-        scores, embeddings = zip(*self._threads.map(partial(self._score_some, used), parts), strict=True)
+        # A turn takes whole passes, each with the rows that are read from it.
+        firsts = np.searchsorted(readings.window, readings.passes)
+        edges = [part[0] for part in np.array_split(firsts, min(turns, len(firsts)))]
+        parts = [
+            (windows[first:end], Readings(readings.window[first:end] - first, readings.span[first:end]))
+            for first, end in pairwise([*edges, len(windows)])
+        ]
+        scores, embeddings = zip(*self._threads.map(lambda part: self._score_some(used, *part), parts), strict=True)
         by_member[:, used] = np.concatenate(scores)
         blend = np.average(by_member[:, used], axis=1, weights=self.shares[used]).clip(0, 1).astype(np.float32)
         return {"probabilities": blend, "members": by_member, "embeddings": np.concatenate(embeddings)}
@@ -138,30 +137,52 @@ class Model(Scorer):
         facts = {"path": str(self.path), "classes": len(self.classes), "precision": self.manifest.precision}
         return facts | {"shares": shares if len(shares) > 1 else None} | self.manifest.checks
 
-    def input_for(self, window: np.ndarray, spectrogram: Spectrogram) -> np.ndarray:
-        """A window, resampled and cut to what a member's front end takes."""
+    def in_rows_of_a_submission(self) -> "Model":
+        """This model, with rows of 5 s even if its window is shorter."""
+        if self.window_samples >= (row := ROW_SECONDS * self.sample_rate):
+            return self
+        return Model(self.path, self.manifest.model_copy(update={"window_samples": row}))
+
+    def inputs_for(self, window: np.ndarray, spectrogram: Spectrogram) -> np.ndarray:
+        """A window, resampled and cut to what a member takes: [1, samples], or more if it takes less than a row."""
         if spectrogram.sample_rate != self.sample_rate:
             window = soxr.resample(window, self.sample_rate, spectrogram.sample_rate)
-        return centred(window, spectrogram.window_samples)
+        row = round(self.row_samples * spectrogram.sample_rate / self.sample_rate)
+        length = spectrogram.window_samples
+        return covering(centred(window, row if row > length + 1 else length), length)
 
-    def power(self, window: np.ndarray, spectrogram: Spectrogram, shift: int = 0) -> np.ndarray:
-        samples = self.input_for(window, spectrogram)
-        return self._mels[spectrogram](np.roll(samples, shift) if shift else samples)
+    def graph_inputs(self, window: np.ndarray, spectrogram: Spectrogram, shift: int = 0) -> list[np.ndarray]:
+        mel = self._mels[spectrogram]
+        return [mel(np.roll(samples, shift) if shift else samples) for samples in self.inputs_for(window, spectrogram)]
 
-    def _score_some(self, used: Sequence[int], windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _score_some(self, used: Sequence[int], windows: np.ndarray, readings: Readings) -> tuple[np.ndarray, ...]:
         """Probabilities [windows, members, classes], and the members' embeddings end to end."""
         if not hasattr(self._local, "requests"):
             self._local.requests = [graph.create_infer_request() for graph in self._graphs]
-        members = [self.manifest.members[number] for number in used]
-        wanted = {(member.spectrogram, shift) for member in members for shift in member.shifts}
-        powers = {key: [self.power(window, *key) for window in windows] for key in wanted}  # shared by members
+        inputs = cache(lambda at, *how: self.graph_inputs(windows[at], *how))  # shared by members
+
+        def one_copy(number: int, shift: int) -> tuple[np.ndarray, np.ndarray]:
+            member = self.manifest.members[number]
+            infer = partial(self._local.requests[number].infer, share_inputs=True)
+            wanted = readings.passes if member.reads_frames else range(len(windows))
+            ready = [inputs(at, member.spectrogram, shift) for at in wanted]
+            found = [[infer(each).to_tuple() for each in of_window] for of_window in ready]
+            # Each is [windows, inputs, ...].
+            probabilities, embeddings, *frames = (
+                np.array([[each[output] for each in of_window] for of_window in found])[:, :, 0]
+                for output in range(2 + member.reads_frames)
+            )
+            if not member.reads_frames:
+                return probabilities.max(axis=1), embeddings.mean(axis=1)
+            pooled = row_probabilities(frames[0][:, 0], member.spectrogram.seconds, readings)
+            return pooled, readings.by_row(embeddings[:, 0])
+
         scores = []
         embeddings = []
-        for number, member in zip(used, members, strict=True):
-            infer = partial(self._local.requests[number].infer, share_inputs=True)
-            copies = [[infer(power) for power in powers[member.spectrogram, shift]] for shift in member.shifts]
-            scores.append(np.mean([[found[0][0] for found in copy] for copy in copies], axis=0))
-            embeddings.append(np.mean([[found[1][0] for found in copy] for copy in copies], axis=0))
+        for number in used:
+            copies = [one_copy(number, shift) for shift in self.manifest.members[number].shifts]
+            scores.append(np.mean([copy[0] for copy in copies], axis=0))
+            embeddings.append(np.mean([copy[1] for copy in copies], axis=0))
         return np.stack(scores, axis=1), np.concatenate(embeddings, axis=1)
 
     @cached_property

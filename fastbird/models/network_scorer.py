@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastbird.models.scorer import Outputs, Scorer
+from fastbird.models.frames import Readings, reach_of, row_probabilities
+from fastbird.models.scorer import ROW_SECONDS, Outputs, Scorer
 from fastbird.network.classifier import Classifier
 from fastbird.network.frontend import Frontend
 from fastbird.recipe.schema import Recipe
 
 _CPU_ROWS = 8  # a few rows at a time stay in the cache
+_SILENT_LOGIT = -1e4
 
 
 def score_spectrograms(network: Classifier, spectrograms: Tensor) -> dict[str, Tensor]:
@@ -20,7 +22,10 @@ def score_spectrograms(network: Classifier, spectrograms: Tensor) -> dict[str, T
     output = network(spectrograms)
     audible = spectrograms.abs().amax(dim=(1, 2))[:, None] > 0.1
     found = {"probabilities": output.logits.sigmoid() * audible, "embeddings": output.embedding.float()}
-    return found if output.frames is None else found | {"frames": output.frames.sigmoid() * audible[:, None]}
+    if output.frames is None or output.attention is None:
+        return found
+    frames = torch.where(audible[:, None], output.frames, _SILENT_LOGIT)
+    return found | {"frames": frames.sigmoid(), "frame_logits": torch.stack([frames, output.attention], dim=1)}
 
 
 class NetworkScorer(Scorer):
@@ -42,6 +47,9 @@ class NetworkScorer(Scorer):
         self.window_samples = recipe.window_samples
         self.postprocess = recipe.postprocess
         self.shifts = recipe.shifts
+        self._seconds = recipe.plan.seconds
+        self.reads_frames = recipe.network.head.kind == "sound-event" and self._seconds > ROW_SECONDS
+        self.reach_seconds = reach_of(self._seconds, ROW_SECONDS) if self.reads_frames else 0.0
         self.device = next(network.parameters()).device
         self.frontend = Frontend(recipe).to(self.device)
 
@@ -56,6 +64,16 @@ class NetworkScorer(Scorer):
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def outputs(self, windows: np.ndarray) -> Outputs:
-        given = torch.from_numpy(windows).to(self.device)
-        copies = [self.on_device(given.roll(shift, 1)) for shift in self.shifts]
-        return {name: torch.stack([copy[name] for copy in copies]).mean(0).cpu().numpy() for name in copies[0]}
+        return self.shared_outputs(windows, Readings.own(len(windows), ROW_SECONDS))
+
+    def shared_outputs(self, windows: np.ndarray, readings: Readings) -> Outputs:
+        given = torch.from_numpy(windows[readings.passes] if self.reads_frames else windows).to(self.device)
+        copies = [self._rows(given.roll(shift, 1), readings) for shift in self.shifts]
+        return {name: np.mean([copy[name] for copy in copies], axis=0) for name in copies[0]}
+
+    def _rows(self, windows: Tensor, readings: Readings) -> Outputs:
+        found = {name: values.cpu().numpy() for name, values in self.on_device(windows).items()}
+        if not self.reads_frames:
+            return found
+        probabilities = row_probabilities(found.pop("frame_logits"), self._seconds, readings)
+        return {name: readings.by_row(values) for name, values in found.items()} | {"probabilities": probabilities}

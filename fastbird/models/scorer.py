@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbird.errors import FastbirdError
+from fastbird.models.frames import Readings
 from fastbird.recipe.postprocessing import PostprocessSpec
 
 ROW_SECONDS = 5
@@ -22,6 +23,7 @@ class Scorer(ABC):
     postprocess: Sequence[PostprocessSpec] = ()
     learnt: frozenset[str] = frozenset()  # entries for the recordings behind its weights
     lowest_rate = 0  # of audio that it can score
+    reach_seconds = 0.0  # how far from its own row a pass can score others
     batch_windows = 64  # that it is best given at once
 
     @property
@@ -32,6 +34,10 @@ class Scorer(ABC):
     @abstractmethod
     def outputs(self, windows: np.ndarray) -> Outputs:
         """All that the model gives for [B, window_samples] of float32."""
+
+    def shared_outputs(self, windows: np.ndarray, readings: Readings) -> Outputs:
+        """As `outputs`, but rows within `reach_seconds` of each other may be read from one pass."""
+        return self.outputs(windows)
 
     def score(self, windows: np.ndarray) -> np.ndarray:
         """[B, window_samples] at `sample_rate` to probabilities [B, classes], before any post-processing."""

@@ -27,6 +27,7 @@ class Output(NamedTuple):
     logits: Tensor  # [B, C] float32
     embedding: Tensor  # [B, width]
     frames: Tensor | None = None  # [B, times, C] logits, from a sound-event head
+    attention: Tensor | None = None  # [B, times, C] logits, by which it pools them
 
 
 class Head(nn.Module):
@@ -104,7 +105,8 @@ class SoundEventHead(Head):
         with torch.autocast(pooled.device.type, enabled=False):
             features = self.dropout(grid.mean(dim=1).float())  # [B, times, width]
             frames = self.linear(features)
-            return Output((self.attention(features).softmax(dim=1) * frames).sum(dim=1), pooled, frames)
+            attention = self.attention(features)
+            return Output((attention.softmax(dim=1) * frames).sum(dim=1), pooled, frames, attention)
 
 
 class BandsHead(Head):

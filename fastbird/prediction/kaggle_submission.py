@@ -16,6 +16,7 @@ from fastbird.files.folders import PathLike
 from fastbird.files.outputs import writing
 from fastbird.files.tables import write_table
 from fastbird.models.exported import Blend, Model
+from fastbird.models.frames import Readings
 from fastbird.models.scorer import ROW_SECONDS, Outputs, Scorer
 from fastbird.prediction.kaggle_forms import Form
 from fastbird.prediction.predictor import Outcome, Predictor, Scored
@@ -40,8 +41,9 @@ def submit(
     beside = [path for folder in given if (path := folder.resolve().parent / "sample_submission.csv").is_file()]
     form = Form(Path(sample) if sample else next(iter(beside), None), scorer.classes)
     blend = blend or (scorer.manifest.submission_blend if isinstance(scorer, Model) else "mean")
+    scorer = scorer.in_rows_of_a_submission() if isinstance(scorer, Model) else scorer
     if scorer.row_samples != ROW_SECONDS * scorer.sample_rate:
-        raise FastbirdError(f"A submission has rows of {ROW_SECONDS} s, and this model's window is shorter.")
+        raise FastbirdError(f"A submission has rows of {ROW_SECONDS} s, and this window is shorter. Export the run.")
     if not isinstance(scorer, Model) and (blend != "mean" or minutes is not None):
         raise FastbirdError("--blend rank and --minutes need an exported model.")
     if blend == "rank" and form.kind != "probabilities":
@@ -100,6 +102,7 @@ class Paced(Scorer):
         self.sample_rate = model.sample_rate
         self.window_samples = model.window_samples
         self.lowest_rate = model.lowest_rate
+        self.reach_seconds = model.reach_seconds
         self.batch_windows = model.batch_windows
         self._model = model
         self._windows_left = windows
@@ -120,6 +123,9 @@ class Paced(Scorer):
         )
 
     def outputs(self, windows: np.ndarray) -> Outputs:
+        return self._model.outputs(windows)
+
+    def shared_outputs(self, windows: np.ndarray, readings: Readings) -> Outputs:
         pace = self._seconds / self._work  # seconds for one member's window
         room = self._deadline - time.monotonic()
         if room < pace * len(windows):
@@ -128,7 +134,7 @@ class Paced(Scorer):
         if count < self._fewest:
             self._fewest = count
             log.warning("Dropping members to meet the deadline: %d of %d are left", count, len(self._order))
-        outputs = self._model.outputs(windows, self._order[:count])
+        outputs = self._model.shared_outputs(windows, readings, self._order[:count])
         self._seconds = self._seconds + time.monotonic() - self._last
         self._last = time.monotonic()
         self._work += count * len(windows)

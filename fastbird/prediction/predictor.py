@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from fastbird import host, limits
 from fastbird.audio.reader import AudioFile
 from fastbird.audio.windows import Window, cut_windows
 from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem
+from fastbird.models.frames import Readings
 from fastbird.models.scorer import Outputs, Scorer
 from fastbird.prediction.postprocess import postprocessed
 
@@ -50,6 +52,9 @@ class Predictor:
                 f"--hop must be from {limits.SHORTEST_HOP} to {row_seconds:g} seconds, the length of a row."
             )
         self.hop = round((hop_seconds or row_seconds) * scorer.sample_rate)
+        # Embeddings and frames are those of a whole window, so for them each row needs its own.
+        reach = scorer.reach_seconds if {"probabilities", "members"}.issuperset(keep) else 0
+        self._rows_a_pass = 1 + 2 * (round(reach * scorer.sample_rate) // self.hop)
 
     def score_files(
         self, files: Mapping[str, Path], channel: int | None, strict: bool, done: int = 0
@@ -73,8 +78,8 @@ class Predictor:
         times: list[tuple[int, int]] = []
         parts: list[Outputs] = []
         with closing(host.prefetched(self._batches(recordings), depth=2)) as batches:
-            for events, windows in batches:
-                outputs = self._outputs(windows)
+            for events, windows, readings in batches:
+                outputs = self._outputs(windows, readings) if len(windows) else {}
                 first = 0
                 last = 0
                 for event in [*events, None]:
@@ -90,10 +95,8 @@ class Predictor:
                         times = []
                         parts = []
 
-    def _outputs(self, windows: np.ndarray | None) -> Outputs:
-        if windows is None:
-            return {}
-        outputs = self.scorer.outputs(windows)
+    def _outputs(self, windows: np.ndarray, readings: Readings) -> Outputs:
+        outputs = self.scorer.shared_outputs(windows, readings)
         if missing := [name for name in self._keep if name not in outputs]:
             raise FastbirdError(f"This model gives no {missing[0]}.")
         return {name: outputs[name] for name in self._keep}
@@ -112,18 +115,35 @@ class Predictor:
 
     def _batches(
         self, recordings: Iterable[tuple[str, Iterable[np.ndarray]]]
-    ) -> Iterator[tuple[list[Window | Outcome], np.ndarray | None]]:
+    ) -> Iterator[tuple[list[Window | Outcome], np.ndarray, Readings]]:
+        """A batch holds whole passes, and a file's passes count from its start. So no score depends on its batch."""
         events: list[Window | Outcome] = []
-        windows: list[np.ndarray] = []
-        for event in (event for recording in recordings for event in self._events(*recording)):
-            if isinstance(event, Window):
-                if len(windows) == self.scorer.batch_windows:
-                    yield events, np.stack(windows)
-                    events = []
-                    windows = []
-                windows.append(event.samples)
-            events.append(event)
-        yield events, np.stack(windows) if windows else None
+        passes: list[list[Window]] = []
+        every = (event for recording in recordings for event in self._events(*recording))
+        for _, alike in groupby(every, type):
+            while some := list(islice(alike, self._rows_a_pass)):
+                if rows := [event for event in some if isinstance(event, Window)]:
+                    if sum(map(len, passes)) >= self.scorer.batch_windows:
+                        yield events, *self._stacked(passes)
+                        events = []
+                        passes = []
+                    passes.append(rows)
+                events += some
+        yield events, *self._stacked(passes)
+
+    def _stacked(self, passes: list[list[Window]]) -> tuple[np.ndarray, Readings]:
+        """The windows, and their rows' places in the middle window of their pass."""
+        row = self.scorer.row_samples
+        windows: list[int] = []
+        spans = []
+        for rows in passes:
+            middle = (len(rows) - 1) // 2
+            origin = rows[middle].start
+            windows += [len(windows) + middle] * len(rows)
+            # A short row is repeated across its own window.
+            spans += [(0, row) if each is rows[middle] else (each.start - origin, each.end - origin) for each in rows]
+        readings = Readings(np.array(windows), (np.array(spans) - row / 2) / self.scorer.sample_rate)
+        return np.array([each.samples for rows in passes for each in rows]), readings
 
     def _events(self, name: str, audio: Iterable[np.ndarray]) -> Iterator[Window | Outcome]:
         rate = self.scorer.sample_rate

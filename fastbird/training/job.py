@@ -95,10 +95,9 @@ class Job:
         self.fold = options.fold
         self.weights = Path(options.weights) if options.weights else None
         self.init = Run.find(self._own_fold(options.init), options.encoder) if options.init else None
-        teachers = as_list(options.teacher or ())
-        self.teachers = [
-            Run.find(run) for run in (each_run(teachers) if self.fold is None else map(self._own_fold, teachers))
-        ]
+        named = as_list(options.teacher or ())
+        teachers = each_run(named) if self.fold is None else map(self._own_fold, named)
+        self.teachers = [Run.find(run) for run in teachers]
         self.recipe = self._recipe()
         self.data = ShardSet.find(data)
         if self.recipe.targets.scored_weight != 1 and not self.recipe.targets.scored and self.data.manifest.scored:
@@ -184,9 +183,8 @@ class Job:
         overrides = dict(options.overrides or {})
         for key in (key for key in given if overrides.get(key, given[key]) != given[key]):
             log.warning("%s is given twice: using the option's %r, and not --set's %r", key, given[key], overrides[key])
-        recipe = load_recipe(
-            options.recipe, self._distilling() | self._inherited({*overrides, *given}) | overrides | given
-        )
+        implied = self._distilling() | self._inherited({*overrides, *given})
+        recipe = load_recipe(options.recipe, implied | overrides | given)
         if self.init:
             log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
             if unlike := differences(self.init.recipe.frontend, recipe.frontend):
@@ -201,7 +199,7 @@ class Job:
         return {"loss.kl-teacher-student": {"weight": weight, "temperature": _TEACHERS_TEMPERATURE}}
 
     def _inherited(self, given: set[str]) -> dict[str, Any]:
-        """The network of the run that this one starts from; or its first teacher's, unless the user has named another."""
+        """The network of the run that this one starts from; or its first teacher's, unless the user names one."""
         is_told = "network.arch" in given or "network" in given or names_a_network(self.options.recipe)
         parent = self.init or (None if is_told else next(iter(self.teachers), None))
         if not parent:

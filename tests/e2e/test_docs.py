@@ -1,13 +1,8 @@
 """The docs' commands and examples, run as they stand, on generated audio and with a tiny network."""
 
-import io
-import os
 import re
 import shlex
 import shutil
-import subprocess
-import tomllib
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import polars as pl
@@ -19,25 +14,18 @@ from fastbird.cli import main
 from fastbird.cli.commands import commands
 from fastbird.network import heads
 from fastbird.recipe import networks
-from tests.helpers import ROOT, TINY, TINY_FLAGS, network_of, python, write_audio
+from tests.helpers import ROOT, TINY, network_of, write_audio
+from tests.pages import blocks, run_page
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Bash runs each page, and hands these programs to the test: a process for each command would take minutes.
-HANDED_OVER = ["fastbird", "torchrun", "pip", "apt", "python", *(f"tools/{tool.name}" for tool in ROOT.glob("tools/*"))]
-HANDING_OVER = """{name}() {{
-    printf '%s\\037' "$_FASTBIRD_COMPLETE" {name} "$@" >&2; echo >&2; read -r status; cat .stdout; return "$status"
-}}
-"""
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+WITH_TESTS_OF_THEIR_OWN = {"kaggle.md"}
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.name not in WITH_TESTS_OF_THEIR_OWN
+]
 
 
 @pytest.fixture
 def files_that_the_docs_name(corpus, background, model, monkeypatch):
     shutil.copytree(corpus / "train_audio", "train_audio")
-    shutil.copytree(corpus / "train_audio", "birdclef-2023/train_audio")
     shutil.copytree(ROOT / "benchmarks" / "sample", "benchmarks/sample")
     for name in ("soundscapes", "annotated/site"):
         shutil.copytree(corpus / "soundscapes", name)
@@ -54,54 +42,16 @@ def files_that_the_docs_name(corpus, background, model, monkeypatch):
     Path("birdnet-results/all.csv").write_text(
         "Start (s),End (s),Scientific name,Common name,Confidence,File\n0,3,Avis riserus,The riser,0.9,riser/000.wav\n"
     )
-    monkeypatch.setattr("fastbird.exporting.kaggle_bundle.download_wheels", lambda folder: None)
     monkeypatch.setattr("fastbird.training.profile._LOADER_SECONDS", 0)
     monkeypatch.setenv("COLUMNS", "200")
-
-
-def shrunk(arguments):
-    """With a tiny network for one epoch, in place of what the command asks for."""
-    keys = "|".join(map(re.escape, TINY))
-    rest = re.sub(rf"--(arch|epochs|batch-size) \S+|--set '?({keys})=\S+", "", shlex.join(arguments))
-    return [*shlex.split(rest), *(flag.replace("epochs=2", "epochs=1") for flag in TINY_FLAGS)]
-
-
-def carry_out(program, *arguments):
-    """The exit status. Installing and the benchmarks take too long, so what they name is checked."""
-    if program == "torchrun":  # as one rank; training/test_world.py has two
-        program, *arguments = arguments[arguments.index("-m") + 1 :]
-    if program == "fastbird":
-        return main(shrunk(arguments) if arguments[0] in ("train", "profile") else arguments)
-    if program == "python":
-        usage = python("-m", arguments[1], "--help", TRITON_INTERPRET="0")
-        return any(word not in usage for word in arguments if word.startswith("--"))
-    if program == "pip":
-        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-        return not set(re.findall(r"[\[,](\w+)", arguments[-1])) <= set(extras)
-    return program != "apt" and not os.access(ROOT / program, os.X_OK)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
 def test_every_command_of_a_page_runs(page, files_that_the_docs_name, shards, monkeypatch):
     script = "".join(blocks(page, "sh"))
-    if "shard --src train_audio" not in script and "birdclef" not in script:  # it starts from an earlier page's set
+    if "shard --src train_audio" not in script:  # it starts from an earlier page's set
         shutil.copytree(shards, "shards/train_audio")
-    script = script.replace("1 2 3 4 5", "1 2")
-    prelude = "".join(HANDING_OVER.format(name=name) for name in HANDED_OVER)
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(["bash", "-ec", prelude + script], text=True, **pipes) as shell:
-        for request in shell.stderr:
-            completion, *words = request.split("\037")[:-1]
-            if completion:
-                printed, status = python("-m", "fastbird", _FASTBIRD_COMPLETE=completion), 0
-            else:
-                with redirect_stdout(io.StringIO()) as stdout:
-                    status = int(carry_out(*words))
-                printed = stdout.getvalue()
-            Path(".stdout").write_text(printed)
-            print(status, file=shell.stdin, flush=True)
-            assert status == 0, words
-    assert shell.returncode == 0
+    run_page(page)
 
 
 def test_the_examples_of_set_work(run):

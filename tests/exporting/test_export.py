@@ -65,7 +65,7 @@ def test_every_option_that_changes_the_model_is_in_its_identity(run, model):
         "int8": True,
         "kaggle": True,
     }
-    assert set(inspect.signature(fastbird.export).parameters) == {"runs", "out", "data", *changes}
+    assert set(inspect.signature(fastbird.export).parameters) == {"runs", "average", "out", "data", *changes}
     for name, value in changes.items():
         with pytest.raises(FastbirdError, match="other options"):
             fastbird.export(run, out=model.path, **{name: value})
@@ -81,3 +81,9 @@ def test_a_model_that_was_checked_on_other_data_is_another_export(run, backgroun
     fastbird.export(run, out="model")
     with pytest.raises(FastbirdError, match="other options"):
         fastbird.export(run, out="model", data=background)
+
+
+def test_an_average_is_another_export_than_the_ensemble(run):
+    fastbird.export([run, run], average=True)
+    with pytest.raises(FastbirdError, match="other options"):
+        fastbird.export([run, run])

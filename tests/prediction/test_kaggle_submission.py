@@ -68,13 +68,13 @@ def test_rank_blending_skips_a_dropped_members_rows():
 def test_members_are_dropped_to_meet_a_deadline(model, monkeypatch, caplog, minutes, message, skipped):
     caplog.set_level("INFO", "fastbird")
     trio = fastbird.Model(model, model.manifest.model_copy(update={"members": model.manifest.members * 3}))
-    clock, usual = [0], trio.outputs
+    clock, usual = [0], trio.shared_outputs
 
-    def a_second_for_each_member_and_window(windows, only=None):
+    def a_second_for_each_member_and_window(windows, readings, only=None):
         clock[0] += len(windows) * (len(only) if only else 3)
-        return usual(windows, only)
+        return usual(windows, readings, only)
 
-    monkeypatch.setattr(trio, "outputs", a_second_for_each_member_and_window)
+    monkeypatch.setattr(trio, "shared_outputs", a_second_for_each_member_and_window)
     monkeypatch.setattr(kaggle_submission, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
     for name in "ab":
         write_audio(f"test/{name}.wav", tone(320))
