@@ -29,10 +29,18 @@ _SMALL_SQUEEZEFORMER = _COARSE | {
 
 
 def tested(data: Path, model: Any, audio: Path | None = None) -> dict[str, float]:
-    scores = fastbird.predict(audio or data / "test_audio", model).scores
+    return metrics_of(data, fastbird.predict(audio or data / "test_audio", model).scores)
+
+
+def metrics_of(data: Path, scores: pl.DataFrame) -> dict[str, float]:
     primary_labels = pl.read_csv(data / "test_metadata.csv", columns=["filename", "primary_label"], infer_schema=False)
     found = fastbird.evaluate(scores, primary_labels).metrics
-    return {name: round(found[name], 3) for name in ("roc_auc", "cmap", "top1")}
+    return {name: round(found[name], 4) for name in ("roc_auc", "cmap", "top1")}
+
+
+def on_noise(noise: Path, model: Path) -> dict[str, float]:
+    best = fastbird.predict(noise, model).scores.drop("file", "start", "end").max_horizontal()
+    return {"median_best_score_on_noise": round(best.median(), 3), "noise_over_half": round((best > 0.5).mean(), 3)}
 
 
 def timed_quick(data: Path, work: Path, seed: int) -> dict[str, float]:
@@ -70,11 +78,7 @@ class Suite:
         yield "plain PyTorch", in_fresh_process(partial(timed_reference, self.data))
         for seed in range(3):
             figures = in_fresh_process(partial(timed_quick, self.data, self.work, seed))
-            yield f"quick, seed {seed}", figures | self.on_noise(self.work / f"quick-{seed}")
-
-    def on_noise(self, model: Path) -> dict[str, float]:
-        best = fastbird.predict(self.noise, model).scores.drop("file", "start", "end").max_horizontal()
-        return {"median_best_score_on_noise": round(best.median(), 3), "noise_over_half": round((best > 0.5).mean(), 3)}
+            yield f"quick, seed {seed}", figures | on_noise(self.noise, self.work / f"quick-{seed}")
 
     def quick_ensemble(self):
         runs = [self.train("quick", seed=seed, out=self.work / f"quick-{seed}") for seed in range(3)]

@@ -75,6 +75,7 @@ def machine() -> dict[str, Any]:
     fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     installed = {dist.name.lower(): dist.version for dist in metadata.distributions()}
     names = ("torch", "timm", "triton", "openvino", "nncf", "nvidia-dali-cuda130", "webdataset", "opensoundscape")
+    names += ("ai-edge-litert",)
     return {
         "cpu": fields.get("model name", platform.processor()),
         "vector_extensions": sorted(

@@ -34,3 +34,8 @@ def report_problem(file: str, problem: str, strict: bool) -> None:
     if strict:
         raise FastbirdError(f"{file}: {problem}. Fix or remove it, or leave out --strict.")
     logging.getLogger(__name__).warning("%s: %s", file, problem)
+
+
+def last_line(error: BaseException) -> str:
+    """OpenVINO's errors end with their reason."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1]

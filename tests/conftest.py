@@ -75,3 +75,10 @@ def own_shards(shards):
 @pytest.fixture
 def soundscapes(corpus):
     return fastbird.shard(corpus / "soundscapes", unlabelled=True, workers=1)
+
+
+@pytest.fixture(scope="session")
+def birdnet(corpus):
+    from tests.embedders import write_birdnet  # whose libraries a machine for the GPU tests may lack
+
+    return write_birdnet(corpus)

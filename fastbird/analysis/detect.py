@@ -1,7 +1,6 @@
 """`detect`: turn stored scores into detections, without running the model again."""
 
 import logging
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,15 +15,16 @@ from fastbird import limits
 from fastbird.analysis.clips import ScoredAudio, pick_across_scores, review_clips, scored_audio
 from fastbird.analysis.detection_files import Format, Sheet, sheets
 from fastbird.analysis.thresholds import read_thresholds, thresholds_table
-from fastbird.errors import FastbirdError, did_you_mean, some
+from fastbird.errors import FastbirdError, some
 from fastbird.files.finding import printable
 from fastbird.files.folders import PathLike
 from fastbird.files.ledger import read_ledger, rows_by_file, shortfalls, warn_of_shortfalls
 from fastbird.files.outputs import writing_folder
 from fastbird.files.scores import KEY_COLUMNS, classes_of, scores_of
-from fastbird.files.tables import from_frame, normal, read_text, write_table
+from fastbird.files.tables import from_frame, normal, write_table
 from fastbird.labels.knowledge import TOUCHING_SECONDS
-from fastbird.labels.taxonomy import LABEL_COLUMNS, Names, Taxonomy, merged, read_taxonomy
+from fastbird.labels.species_list import chosen_species
+from fastbird.labels.taxonomy import Names, Taxonomy, merged, read_taxonomy
 from fastbird.options import checks_options
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def detect(
         raise FastbirdError("--out and --clips must be different folders.")
     frame = scores_of(scores)
     known = merged(classes_of(frame), read_taxonomy(Path(taxonomy)) if taxonomy else {})
-    thresholds = _thresholds(threshold, _wanted(species, known), Names(known))
+    thresholds = _thresholds(threshold, chosen_species(species, known), Names(known))
     seconds = dict(frame.group_by("file", maintain_order=True).agg(pl.col("end").max()).iter_rows())
     ledger = read_ledger(scores)
     warn_of_shortfalls(ledger)
@@ -143,26 +143,6 @@ def _not_analysed(ledger: pl.DataFrame, scores: PathLike | pl.DataFrame) -> list
     """The partial and the skipped files go with the detections, so that they are not read as silent."""
     rows = ledger.filter(pl.col("status").is_in(["partial", "skipped"])).select("file", "status", "seconds", "problem")
     return [Sheet(f"{Path(scores).stem}.not-analysed.csv", rows)] if rows.height else []  # type: ignore[arg-type]
-
-
-def _wanted(species: PathLike | Iterable[str] | None, known: Taxonomy) -> list[str]:
-    if species is None:
-        return list(known)
-    if isinstance(species, str | os.PathLike):
-        lines = [line.strip(' \t,;"') for line in normal(read_text(Path(species))).splitlines()]
-        species = [line for line in lines if line and line.casefold() not in LABEL_COLUMNS]
-    names = Names(known)
-    listed = list(species)
-    found = {name: names.find(name) for name in listed}
-    if unknown := [name for name, label in found.items() if label is None]:
-        hint = did_you_mean(unknown[0], known) or " --taxonomy can map other names."
-        if len(unknown) == len(found):
-            raise FastbirdError(f"None of the species ({some(unknown)}) is a class.{hint}")
-        log.warning("Ignoring %d species that are not classes: %s.%s", len(unknown), some(unknown), hint)
-    if not found:
-        raise FastbirdError("The list of species is empty.")
-    wanted = set(found.values())
-    return [name for name in known if name in wanted]
 
 
 def _thresholds(threshold: float | PathLike | pl.DataFrame, wanted: list[str], names: Names) -> dict[str, float]:

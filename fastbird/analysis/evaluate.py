@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ def evaluate(
     known = read_taxonomy(Path(taxonomy)) if taxonomy else {}
     truth = truth if isinstance(truth, pl.DataFrame) else Path(truth)
     if isinstance(scores, pl.DataFrame) or not birdnet.is_results(Path(scores)):
-        frame = scores_of(scores)
+        frame = _in_names_of(known, scores_of(scores))
         labels = read_labels(truth, Names(merged(classes_of(frame), known)), label_column)
     else:
         labels = read_labels(truth, Names(known), label_column)
@@ -134,6 +135,14 @@ def _scores_and_truth(
     if len(paths) != 1:
         raise FastbirdError("Give one scores table with --truth, or runs without it.")
     return paths[0], truth
+
+
+def _in_names_of(taxonomy: dict[str, Taxon], scores: pl.DataFrame) -> pl.DataFrame:
+    """Stock BirdNET's classes under the taxonomy's names, which the labels may use."""
+    compound = [name for name, taxon in merged(classes_of(scores)).items() if taxon.common and name not in taxonomy]
+    names = Names(taxonomy).translation(compound)
+    counts = Counter([*names.values(), *scores.columns])
+    return scores.rename({name: ours for name, ours in names.items() if counts[ours] == 1})
 
 
 def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[PathLike | None]) -> None:

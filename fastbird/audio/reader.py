@@ -120,12 +120,7 @@ class AudioFile:
             if channels > limits.CHANNELS:
                 raise UnreadableAudioError(f"has {channels} channels, more than {limits.CHANNELS}; split it")
             blocks = (self._mono(block) for block in _blocks(frames))
-            if rate == self.sample_rate:
-                yield from blocks
-                continue
-            resampler = soxr.ResampleStream(rate, self.sample_rate, 1, dtype="float32")
-            yield from map(resampler.resample_chunk, blocks)
-            yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+            yield from blocks if rate == self.sample_rate else resampled(blocks, rate, self.sample_rate)
 
     def _frames(self, file: BinaryIO) -> Iterator[av.AudioFrame]:
         if not os.fstat(file.fileno()).st_size:
@@ -196,6 +191,12 @@ class AudioFile:
         # Channels wired in opposite phase would average to silence.
         cancelled = np.square(mean).sum() < _CANCELLED_SHARE * powers.mean() / len(block)
         return np.ascontiguousarray(block[powers.argmax()]) if cancelled else mean
+
+
+def resampled(blocks: Iterator[np.ndarray], source_rate: int, sample_rate: int) -> Iterator[np.ndarray]:
+    resampler = soxr.ResampleStream(source_rate, sample_rate, 1, dtype="float32")
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
 def expected_seconds(path: Path) -> float:

@@ -28,6 +28,8 @@ class Average(Run):
                     f"{first.path} and {run.path} cannot be averaged: {'; '.join(unlike) or 'their classes differ'}. "
                     "Leave out --average, for an ensemble."
                 )
+        if first.manifest.embedder:
+            raise FastbirdError("Probes are not averaged. Train one with --fold none, or leave out --average.")
         self._runs = runs
         self.learnt = frozenset().union(*(run.learnt for run in runs))
         self.weights_sha256 = checksum_of_weights(runs)

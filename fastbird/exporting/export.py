@@ -12,16 +12,17 @@ import numpy as np
 import fastbird
 from fastbird.errors import FastbirdError, some
 from fastbird.exporting.averaging import Average
-from fastbird.exporting.graphs import convert, save_graph, save_spectrogram
+from fastbird.exporting.graphs import convert, convert_probe, save_spectrogram
 from fastbird.exporting.kaggle_bundle import write_bundle
 from fastbird.exporting.samples import sample_of
 from fastbird.exporting.weights import shares_of
-from fastbird.files.folders import PathLike, StoredFile, as_list
+from fastbird.files.folders import PathLike, StoredFile, as_list, write_bytes
 from fastbird.files.learnt import LEARNT, write_learnt
 from fastbird.files.runs import each_run
+from fastbird.models.embedder_record import NOTICE
 from fastbird.models.exported import Blend, Member, Model, ModelManifest, Spectrogram
 from fastbird.models.run import Run
-from fastbird.models.runtime import openvino
+from fastbird.models.runtime import openvino, save_graph
 from fastbird.options import checks_options
 from fastbird.recipe.load import load_recipe
 from fastbird.recipe.schema import Recipe
@@ -97,6 +98,8 @@ def _finish(
 
         model, gate_figures = to_int8(model, audio)
         checks |= gate_figures
+    if model.notices:
+        write_bytes(model.path / NOTICE, "".join(f"This model {notice}.\n" for notice in model.notices).encode())
     if kaggle:
         write_bundle(model)
     checks["windows_a_minute"] = _speed(model, windows)
@@ -132,17 +135,24 @@ def _float_model(
     for number, (run, recipe, share) in enumerate(zip(runs, recipes, shares, strict=True)):
         log.info("Converting %s", run.path)
         scorer = run.scorer()
-        # What follows the mel power is in the graph, and may differ.
-        scaling = {"top_db", "remove_floor", "keep_loudness", "size"}
-        mel = (recipe.window_samples, *recipe.frontend.model_dump(exclude=scaling).values())
-        if mel not in spectrograms:
-            spectrograms[mel] = save_spectrogram(scorer, folder / f"spectrogram-{len(spectrograms)}.npz")
-        graph, weights = save_graph(convert(scorer, runs[0].classes), folder / f"member-{number}")
+        if run.embedder:
+            window = {"sample_rate": scorer.sample_rate, "window_samples": scorer.window_samples}
+            spectrogram = Spectrogram(embedder=run.embedder.source, **window)
+            converted = convert_probe(scorer, runs[0].classes, run.embedder.graph)
+        else:
+            # What follows the mel power is in the graph, and may differ.
+            scaling = {"top_db", "remove_floor", "keep_loudness", "size"}
+            mel = (recipe.window_samples, *recipe.frontend.model_dump(exclude=scaling).values())
+            if mel not in spectrograms:
+                spectrograms[mel] = save_spectrogram(scorer, folder / f"spectrogram-{len(spectrograms)}.npz")
+            spectrogram = spectrograms[mel]
+            converted = convert(scorer, runs[0].classes)
+        graph, weights = save_graph(converted, folder / f"member-{number}")
         members.append(
             Member(
                 graph=graph,
                 weights=weights,
-                spectrogram=spectrograms[mel],
+                spectrogram=spectrogram,
                 shifts=recipe.shifts,
                 reads_frames=scorer.reads_frames,
                 share=share,

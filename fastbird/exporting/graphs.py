@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastbird.errors import FastbirdError
+from fastbird.errors import FastbirdError, last_line
 from fastbird.files.folders import StoredFile, write_bytes
 from fastbird.models.exported import Spectrogram
 from fastbird.models.network_scorer import NetworkScorer, score_spectrograms
@@ -20,10 +20,10 @@ from fastbird.network.padding import pad_widths
 _VECTOR_WIDTH = 16  # floats in an AVX-512 register
 
 
-class _FromMelPower(nn.Module):
-    def __init__(self, scorer: NetworkScorer, classes: Sequence[str]) -> None:
+class _Member(nn.Module):
+    def __init__(self, scorer: NetworkScorer, classes: Sequence[str], scale: nn.Module) -> None:
         super().__init__()
-        self.scale = scorer.frontend.scale
+        self.scale = scale
         self.network = deepcopy(scorer.network)
         pad_widths(self.network, _VECTOR_WIDTH)
         for module in self.network.modules():
@@ -48,27 +48,35 @@ def _fit_kernel(pool: nn.Module, inputs: tuple[Tensor, ...]) -> None:
 def convert(scorer: NetworkScorer, classes: Sequence[str]) -> "openvino.Model":
     """An OpenVINO graph from mel power to probabilities, in the order of `classes`, and the embedding."""
     example = scorer.frontend.mel(torch.randn(1, scorer.window_samples)).contiguous()
-    try:
-        with warnings.catch_warnings(action="ignore"):  # tracing warns of shapes, which are fixed here
-            graph = openvino.convert_model(
-                _FromMelPower(scorer, classes).eval(), example_input=example, input=[example.shape]
-            )
-    except Exception as error:  # the converter's errors share no base class
-        reason = str(error).strip().splitlines()[-1]
-        raise FastbirdError(f"OpenVINO cannot convert this network: {reason}") from error
-    graph.input().tensor.set_names({"mel_power"})
-    for output, name in zip(graph.outputs, ("probabilities", "embedding", "frame_logits"), strict=False):
-        output.tensor.set_names({name})
+    return _traced(_Member(scorer, classes, scorer.frontend.scale), example, "mel_power")
+
+
+def convert_probe(scorer: NetworkScorer, classes: Sequence[str], embedder: "openvino.Model") -> "openvino.Model":
+    """The same from a waveform, with the embedder inside."""
+    ops = openvino.opset13
+    body = embedder.clone()
+    (waveform,) = body.get_parameters()
+    embedding = body.get_results()[0].input_value(0)
+    is_audible = ops.greater(ops.reduce_max(ops.absolute(waveform), [1], True), np.float32(0))
+    heard = ops.unsqueeze(ops.select(is_audible, embedding, np.float32(0)), [2])
+    example = torch.randn(1, embedding.shape[1], 1)
+    head = _traced(_Member(scorer, classes, nn.Identity()), example, "embedded")
+    head.get_parameters()[0].output(0).replace(heard.output(0))
+    graph = openvino.Model(head.get_results(), [waveform])
+    graph.input().tensor.set_names({"waveform"})
     return graph
 
 
-def save_graph(graph: "openvino.Model", stem: Path) -> tuple[StoredFile, StoredFile]:
-    xml = stem.with_suffix(".xml")
+def _traced(module: nn.Module, example: Tensor, input_name: str) -> "openvino.Model":
     try:
-        openvino.save_model(graph, xml, compress_to_fp16=False)
-    except RuntimeError as error:
-        raise FastbirdError(f"Cannot write {xml}. Check that the disk has room.") from error
-    return StoredFile.of(xml), StoredFile.of(stem.with_suffix(".bin"))
+        with warnings.catch_warnings(action="ignore"):  # tracing warns of shapes, which are fixed here
+            graph = openvino.convert_model(module.eval(), example_input=example, input=[example.shape])
+    except Exception as error:  # the converter's errors share no base class
+        raise FastbirdError(f"OpenVINO cannot convert this network: {last_line(error)}") from error
+    graph.input().tensor.set_names({input_name})
+    for output, name in zip(graph.outputs, ("probabilities", "embedding", "frame_logits"), strict=False):
+        output.tensor.set_names({name})
+    return graph
 
 
 def save_spectrogram(scorer: NetworkScorer, path: Path) -> Spectrogram:

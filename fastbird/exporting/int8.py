@@ -11,10 +11,9 @@ import numpy as np
 
 from fastbird import host, metrics
 from fastbird.errors import FastbirdError
-from fastbird.exporting.graphs import save_graph
 from fastbird.exporting.samples import Sample, sample_of
 from fastbird.models.exported import Model
-from fastbird.models.runtime import compile_graph, openvino, read_graph, signal_stack_kept
+from fastbird.models.runtime import compile_graph, openvino, read_graph, save_graph, signal_stack_kept
 from fastbird.shards.provenance import were_learnt
 from fastbird.shards.shardset import ShardSet
 
@@ -46,6 +45,8 @@ def to_int8(model: Model, data: ShardSet) -> tuple[Model, dict[str, float]]:
     """Replace the members' files in an unfinished model. Returns the new model and the gate's figures."""
     if data.manifest.labelling == "none":
         raise FastbirdError(f"The INT8 gate needs labels, and {data.path} has none. Give other --data.")
+    if all(member.spectrogram.embedder for member in model.manifest.members):
+        raise FastbirdError("A probe is not quantised: that moves its embedder's output too far. Leave out --int8.")
     split = split_recordings(data, model.learnt)
     if split.gate_was_learnt:
         log.warning("The model trained on the recordings that gate INT8. For a stricter gate, give held-out --data.")
@@ -58,6 +59,10 @@ def to_int8(model: Model, data: ShardSet) -> tuple[Model, dict[str, float]]:
 
     members = []
     for number, member in enumerate(model.manifest.members):
+        if member.spectrogram.embedder:
+            log.warning("Member %d stays in f32, since lower precision moves an embedder's output too far", number + 1)
+            members.append(member)
+            continue
         log.info("Quantising member %d of %d", number + 1, len(model.manifest.members))
         powers = np.stack([model.graph_inputs(window, member.spectrogram)[0] for window in windows])
         graph = read_graph(member.graph.read(model.path), member.weights.read(model.path))

@@ -14,7 +14,7 @@ from fastbird.feed.plan import Crops
 from fastbird.feed.pool import Pool
 from fastbird.files.scores import classes_of
 from fastbird.intervals import Intervals
-from fastbird.labels.taxonomy import class_numbers
+from fastbird.labels.taxonomy import Names, class_numbers
 from fastbird.recipe.schema import TargetsSpec
 from fastbird.shards.side_tables import SideTable
 
@@ -55,23 +55,24 @@ def load_annotations(
         elif table.name == "embeddings":
             values = rows["embedding"].to_numpy()
         else:
-            values = _scores(rows, classes, table)
+            values = _scores(rows, classes, Names(pool.sets[0].manifest.taxonomy), table)
         parts.setdefault(table.name, {})[number] = rows, values
     if len({values.shape[1] for _, values in parts.get("embeddings", {}).values()}) > 1:
         raise FastbirdError("The shard sets' embeddings differ in size. Annotate them with one teacher.")
     return Annotations(**{name: intervals_of(pool, of_sets) for name, of_sets in parts.items()})
 
 
-def _scores(rows: pl.DataFrame, classes: Sequence[str], table: SideTable) -> np.ndarray:
-    known = set(classes_of(rows))
-    if not known & set(classes):
+def _scores(rows: pl.DataFrame, classes: Sequence[str], names: Names, table: SideTable) -> np.ndarray:
+    given = classes_of(rows)
+    known = {ours: name for name, ours in names.translation(given).items()} | dict(zip(given, given, strict=True))
+    if known.keys().isdisjoint(classes):
         raise FastbirdError(f"{table.path} scores none of the classes ({some(classes)}). Annotate again.")
     if unknown := [name for name in classes if name not in known]:
         log.warning("%s has no scores for %d classes: %s", table.path, len(unknown), some(unknown))
     values = np.full((rows.height, len(classes)), np.nan, np.float16)
     for at, name in enumerate(classes):
         if name in known:
-            values[:, at] = rows[name].to_numpy()
+            values[:, at] = rows[known[name]].to_numpy()
     return values
 
 

@@ -52,17 +52,23 @@ def taxa_of(table: Table, labels: pl.Series | None = None) -> dict[str, Taxon]:
 
 
 def merged(classes: Iterable[str], *sources: Taxonomy) -> dict[str, Taxon]:
-    """What the sources know of each class. Later ones win."""
+    """What the sources know of each class. Later ones win, and any wins over what the name itself says."""
     return {
         name: Taxon(
             **{
                 field: value
-                for source in sources
+                for source in ({name: _in_name(name)}, *sources)
                 for field, value in source.get(name, Taxon()).model_dump(exclude_none=True).items()
             }
         )
         for name in classes
     }
+
+
+def _in_name(name: str) -> Taxon:
+    """BirdNET's classes are `Scientific name_Common name`."""
+    scientific, _, common = name.partition("_")
+    return Taxon(scientific=scientific, common=common) if common and " " in scientific else Taxon()
 
 
 def normalise_name(name: str) -> str:
@@ -87,6 +93,16 @@ class Names:
         whole = normalise_name(label)
         parts = whole.split("_") if " " in whole.partition("_")[0] else []  # BirdNET's `Scientific name_Common name`
         return next(filter(None, map(self._meaning.get, [whole, *parts])), None)
+
+    def translation(self, names: Iterable[str]) -> dict[str, str]:
+        """Another model's classes that are ours too, each with our name. Of two for one, the closer name counts."""
+        found = {name: ours for name in names if (ours := self.find(name))}
+        by_scientific_name = {self.find(name.partition("_")[0]) for name in found}
+        return {
+            name: ours
+            for name, ours in found.items()
+            if ours not in by_scientific_name or self.find(name.partition("_")[0]) == ours or name == ours
+        }
 
     def resolved(self, labels: pl.Series) -> pl.Series:
         """Each label's class. An unknown label stays as it is, but for the no-break spaces of pasted text."""

@@ -3,9 +3,7 @@
 import hashlib
 import io
 import math
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -15,10 +13,11 @@ import numpy as np
 import soxr
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from fastbird import host, limits
+from fastbird import host
 from fastbird.audio.windows import centred, covering
 from fastbird.files.folders import Manifest, PathLike, Record, StoredFile
 from fastbird.files.learnt import parse_learnt
+from fastbird.models.embedder_record import EmbedderSource, SampleRate, Samples
 from fastbird.models.frames import Readings, reach_of, row_probabilities
 from fastbird.models.mel import MelPower
 from fastbird.models.scorer import ROW_SECONDS, Outputs, Scorer
@@ -27,14 +26,15 @@ from fastbird.recipe.postprocessing import PostprocessSpec
 from fastbird.shards.provenance import completed
 
 Blend = Literal["mean", "rank"]
-SampleRate = Annotated[int, Field(ge=limits.SAMPLE_RATES[0], le=limits.SAMPLE_RATES[1])]
-Samples = Annotated[int, Field(gt=0, le=limits.WINDOW_SAMPLES)]
 _WINDOWS_A_TURN = 8  # that one member scores in a row, while its weights are in the cache
 
 
 class Spectrogram(Record):
-    arrays: StoredFile  # an .npz of `window` and `filters`
-    hop: PositiveInt
+    """How a window becomes a member's input: its mel power, or for a probe the waveform at its embedder's rate."""
+
+    arrays: StoredFile | None = None  # an .npz of `window` and `filters`
+    hop: PositiveInt = 1
+    embedder: EmbedderSource | None = None
     sample_rate: SampleRate
     window_samples: Samples
 
@@ -44,7 +44,7 @@ class Spectrogram(Record):
 
 
 class Member(Record):
-    """A graph from mel power [1, mels, frames] to probabilities [1, classes] and an embedding [1, width]."""
+    """A graph from [1, mels, frames] or [1, samples] to probabilities [1, classes] and an embedding [1, width]."""
 
     graph: StoredFile
     weights: StoredFile
@@ -94,8 +94,9 @@ class Model(Scorer):
         framed = [member.spectrogram.seconds for member in self.manifest.members if member.reads_frames]
         self.reach_seconds = reach_of(min(framed, default=0), ROW_SECONDS)
         self.batch_windows = _WINDOWS_A_TURN * host.cores()  # larger ones cost page faults
-        self._threads = ThreadPoolExecutor(host.cores(), thread_name_prefix="fastbird-score")
-        self._local = threading.local()
+        embedders = [member.spectrogram.embedder for member in self.manifest.members]
+        self.notices = sorted({source.notice for source in embedders if source})
+        self.tail = "align" if all(embedders) else "repeat"
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -116,6 +117,8 @@ class Model(Scorer):
         return self.shared_outputs(windows, Readings.own(len(windows), ROW_SECONDS), only)
 
     def shared_outputs(self, windows: np.ndarray, readings: Readings, only: Sequence[int] | None = None) -> Outputs:
+        from fastbird.models.runtime import on_all_cores
+
         self.load()
         used = list(range(len(self.shares)) if only is None else only)
         by_member = np.full((len(windows), len(self.shares), len(self.classes)), np.nan, np.float32)
@@ -127,7 +130,7 @@ class Model(Scorer):
             (windows[first:end], Readings(readings.window[first:end] - first, readings.span[first:end]))
             for first, end in pairwise([*edges, len(windows)])
         ]
-        scores, embeddings = zip(*self._threads.map(lambda part: self._score_some(used, *part), parts), strict=True)
+        scores, embeddings = zip(*on_all_cores(lambda part: self._score_some(used, *part), parts), strict=True)
         by_member[:, used] = np.concatenate(scores)
         blend = np.average(by_member[:, used], axis=1, weights=self.shares[used]).clip(0, 1).astype(np.float32)
         return {"probabilities": blend, "members": by_member, "embeddings": np.concatenate(embeddings)}
@@ -135,7 +138,11 @@ class Model(Scorer):
     def summary(self) -> dict[str, Any]:
         shares = {str(number + 1): share for number, share in enumerate(self.shares.tolist())}
         facts = {"path": str(self.path), "classes": len(self.classes), "precision": self.manifest.precision}
-        return facts | {"shares": shares if len(shares) > 1 else None} | self.manifest.checks
+        return (
+            facts
+            | {"shares": shares if len(shares) > 1 else None, "notice": "; ".join(self.notices) or None}
+            | self.manifest.checks
+        )
 
     def in_rows_of_a_submission(self) -> "Model":
         """This model, with rows of 5 s even if its window is shorter."""
@@ -157,16 +164,14 @@ class Model(Scorer):
 
     def _score_some(self, used: Sequence[int], windows: np.ndarray, readings: Readings) -> tuple[np.ndarray, ...]:
         """Probabilities [windows, members, classes], and the members' embeddings end to end."""
-        if not hasattr(self._local, "requests"):
-            self._local.requests = [graph.create_infer_request() for graph in self._graphs]
         inputs = cache(lambda at, *how: self.graph_inputs(windows[at], *how))  # shared by members
 
         def one_copy(number: int, shift: int) -> tuple[np.ndarray, np.ndarray]:
             member = self.manifest.members[number]
-            infer = partial(self._local.requests[number].infer, share_inputs=True)
+            infer = self._graphs[number].infer
             wanted = readings.passes if member.reads_frames else range(len(windows))
             ready = [inputs(at, member.spectrogram, shift) for at in wanted]
-            found = [[infer(each).to_tuple() for each in of_window] for of_window in ready]
+            found = [[infer(each) for each in of_window] for of_window in ready]
             # Each is [windows, inputs, ...].
             probabilities, embeddings, *frames = (
                 np.array([[each[output] for each in of_window] for of_window in found])[:, :, 0]
@@ -187,15 +192,18 @@ class Model(Scorer):
 
     @cached_property
     def _graphs(self) -> list[Any]:
-        from fastbird.models.runtime import compile_graph, read_graph
+        from fastbird.models.runtime import Streams, read_graph
 
         files = [(member.graph.read(self.path), member.weights.read(self.path)) for member in self.manifest.members]
-        return [compile_graph(read_graph(xml, weights), host.cores()) for xml, weights in files]
+        return [Streams(read_graph(xml, weights)) for xml, weights in files]
 
     @cached_property
-    def _mels(self) -> dict[Spectrogram, MelPower]:
-        mels = {}
+    def _mels(self) -> dict[Spectrogram, Callable[[np.ndarray], np.ndarray]]:
+        mels: dict[Spectrogram, Callable[[np.ndarray], np.ndarray]] = {}
         for spectrogram in {member.spectrogram for member in self.manifest.members}:
-            arrays = np.load(io.BytesIO(spectrogram.arrays.read(self.path)))
-            mels[spectrogram] = MelPower(arrays["window"], arrays["filters"], spectrogram.hop)
+            if spectrogram.embedder:
+                mels[spectrogram] = partial(spectrogram.embedder.input_for, sample_rate=spectrogram.sample_rate)
+            elif spectrogram.arrays:
+                arrays = np.load(io.BytesIO(spectrogram.arrays.read(self.path)))
+                mels[spectrogram] = MelPower(arrays["window"], arrays["filters"], spectrogram.hop)
         return mels

@@ -1,6 +1,7 @@
 """Scoring windows with a trained network, on any device."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -10,17 +11,25 @@ from fastbird.models.frames import Readings, reach_of, row_probabilities
 from fastbird.models.scorer import ROW_SECONDS, Outputs, Scorer
 from fastbird.network.classifier import Classifier
 from fastbird.network.frontend import Frontend
+from fastbird.network.probe import EmbeddingFrontend, ProbeFeatures
 from fastbird.recipe.schema import Recipe
+
+if TYPE_CHECKING:
+    from fastbird.models.embedder import Embedder
 
 _CPU_ROWS = 8  # a few rows at a time stay in the cache
 _SILENT_LOGIT = -1e4
 
 
+def frontend_for(recipe: Recipe, embedder: "Embedder | None") -> Any:
+    return EmbeddingFrontend(embedder, recipe) if embedder else Frontend(recipe)
+
+
 def score_spectrograms(network: Classifier, spectrograms: Tensor) -> dict[str, Tensor]:
     """Probabilities, embeddings and any frame scores. Digital silence, which training never shows, scores 0."""
-    # The front end scales sound to about 1, and leaves silence within rounding of 0.
+    # The front end scales sound to about 1, and leaves silence within rounding of 0. An embedding has any scale.
     output = network(spectrograms)
-    audible = spectrograms.abs().amax(dim=(1, 2))[:, None] > 0.1
+    audible = spectrograms.abs().amax(dim=(1, 2))[:, None] > (0 if isinstance(network.backbone, ProbeFeatures) else 0.1)
     found = {"probabilities": output.logits.sigmoid() * audible, "embeddings": output.embedding.float()}
     if output.frames is None or output.attention is None:
         return found
@@ -38,6 +47,7 @@ class NetworkScorer(Scorer):
         classes: Sequence[str],
         identity: str = "",
         learnt: frozenset[str] = frozenset(),
+        embedder: "Embedder | None" = None,
     ) -> None:
         self.network = network
         self.classes = list(classes)
@@ -51,7 +61,8 @@ class NetworkScorer(Scorer):
         self.reads_frames = recipe.network.head.kind == "sound-event" and self._seconds > ROW_SECONDS
         self.reach_seconds = reach_of(self._seconds, ROW_SECONDS) if self.reads_frames else 0.0
         self.device = next(network.parameters()).device
-        self.frontend = Frontend(recipe).to(self.device)
+        self.frontend = frontend_for(recipe, embedder).to(self.device)
+        self.tail = "align" if embedder else "repeat"
 
     @torch.no_grad()
     def on_device(self, windows: Tensor) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 import safetensors.torch
@@ -19,12 +19,17 @@ from fastbird.files.folders import MANIFEST, Manifest, PathLike, Record, inside
 from fastbird.files.learnt import LEARNT, parse_learnt
 from fastbird.files.runs import CHECKPOINT, DEFAULT_RUNS, METRICS, OUT_OF_FOLD, RUN_FORMAT_VERSION, SETUP, WEIGHTS
 from fastbird.models.checkpoint import for_scoring, load_checkpoint
+from fastbird.models.embedder_record import StoredEmbedder
 from fastbird.models.network_scorer import NetworkScorer
 from fastbird.network.classifier import Classifier, build_classifier
+from fastbird.network.probe import ProbeSize
 from fastbird.recipe.load import differences
 from fastbird.recipe.schema import Recipe, ValidationSpec
 from fastbird.shards.provenance import completed
 from fastbird.shards.shardset import DEFAULT_ROOT, ShardSet
+
+if TYPE_CHECKING:
+    from fastbird.models.embedder import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +87,7 @@ class RunManifest(Manifest):
     steps: int
     versions: dict[str, str]
     lowest_rate: int | None = None  # of audio that it can score; since format 2
+    embedder: StoredEmbedder | None = None  # of a probe
     metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the epoch that was kept
 
 
@@ -146,9 +152,19 @@ class Run:
     def weights_sha256(self) -> str:
         return hashlib.sha256(self._weights()).hexdigest()
 
+    @cached_property
+    def embedder(self) -> "Embedder | None":
+        if not self.manifest.embedder:
+            return None
+        from fastbird.models.embedder import Embedder
+
+        return Embedder.load(self.path, self.manifest.embedder)
+
     def network(self) -> Classifier:
         """The EMA weights, unpadded, on the CPU and in evaluation mode."""
-        network = build_classifier(self.recipe, len(self.classes), encoder=self._encoder)
+        stored = self.manifest.embedder
+        probe = ProbeSize.of(stored.width, stored.classes, len(self.classes)) if stored else None
+        network = build_classifier(self.recipe, len(self.classes), encoder=self._encoder, probe=probe)
         try:
             network.load_state_dict(safetensors.torch.load(self._weights()))
         except (safetensors.SafetensorError, RuntimeError) as error:
@@ -157,7 +173,7 @@ class Run:
 
     def scorer(self, device: str = "cpu") -> NetworkScorer:
         network = self.network().to(choose_device(device))
-        scorer = NetworkScorer(network, self.recipe, self.classes, self.weights_sha256, self.learnt)
+        scorer = NetworkScorer(network, self.recipe, self.classes, self.weights_sha256, self.learnt, self.embedder)
         scorer.lowest_rate = self.lowest_rate
         return scorer
 
@@ -172,7 +188,10 @@ class Run:
         raise FastbirdError(f"The shard set of {self.path} has moved or changed. Name one with --data.")
 
     def summary(self) -> dict[str, Any]:
-        return {"path": str(self.path)} | self.manifest.metrics
+        return {
+            "path": str(self.path),
+            "notice": self.manifest.embedder and self.manifest.embedder.source.notice,
+        } | self.manifest.metrics
 
 
 def checksum_of_weights(runs: Sequence[Run]) -> str:

@@ -2,14 +2,30 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastbird import host
+from fastbird.errors import FastbirdError
+from fastbird.files.folders import StoredFile
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # importing it sends telemetry otherwise
 
 import openvino
+import openvino.frontend
+import openvino.opset13
+import openvino.passes
 
-__all__ = ["compile_graph", "openvino", "read_graph", "signal_stack_kept"]
+__all__ = ["Streams", "compile_graph", "on_all_cores", "openvino", "read_graph", "save_graph", "signal_stack_kept"]
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -40,3 +56,35 @@ def compile_graph(graph: "openvino.Model", streams: int) -> "openvino.CompiledMo
         "ENABLE_HYPER_THREADING": "YES",
     }
     return openvino.Core().compile_model(graph, "CPU", settings)
+
+
+def save_graph(graph: "openvino.Model", stem: Path) -> tuple[StoredFile, StoredFile]:
+    xml = stem.with_suffix(".xml")
+    try:
+        openvino.save_model(graph, xml, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise FastbirdError(f"Cannot write {xml}. Check that the disk has room.") from error
+    return StoredFile.of(xml), StoredFile.of(stem.with_suffix(".bin"))
+
+
+class Streams:
+    """A compiled graph that any thread can run."""
+
+    def __init__(self, graph: "openvino.Model") -> None:
+        self._compiled = compile_graph(graph, host.cores())
+        self._local = threading.local()
+
+    def infer(self, given: np.ndarray) -> tuple[np.ndarray, ...]:
+        if not hasattr(self._local, "request"):
+            self._local.request = self._compiled.create_infer_request()
+        return self._local.request.infer(given, share_inputs=True).to_tuple()
+
+
+def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    return list(_threads(os.getpid()).map(work, items))
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """By process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(host.cores(), thread_name_prefix="fastbird-score")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Scorer(ABC):
     postprocess: Sequence[PostprocessSpec] = ()
     learnt: frozenset[str] = frozenset()  # entries for the recordings behind its weights
     lowest_rate = 0  # of audio that it can score
+    # How a short last row fills its window: by repeating, by reaching back to end with the file, or with silence.
+    tail: Literal["repeat", "align", "pad"] = "repeat"
     reach_seconds = 0.0  # how far from its own row a pass can score others
     batch_windows = 64  # that it is best given at once
 

@@ -10,8 +10,9 @@ from fastbird.errors import FastbirdError
 from fastbird.network.backbones import Backbone, CustomBackbone, build_backbone, timm_name
 from fastbird.network.heads import Head, Output, build_head
 from fastbird.network.padding import pad_widths, resized
+from fastbird.network.probe import ProbeFeatures, ProbeSize
 from fastbird.network.squeezeformer import Squeezeformer
-from fastbird.recipe.networks import CUSTOM, SQUEEZEFORMER, NetworkSpec, SqueezeformerSpec
+from fastbird.recipe.networks import CUSTOM, EMBEDDER, SQUEEZEFORMER, NetworkSpec, SqueezeformerSpec
 from fastbird.recipe.schema import Recipe
 
 
@@ -85,7 +86,7 @@ def check_arch(spec: NetworkSpec, encoder: nn.Module | None) -> None:
         )
     if spec.arch == SQUEEZEFORMER and spec.pretrained:
         raise FastbirdError("There are no ImageNet weights for squeezeformer. Add --no-pretrained.")
-    if spec.arch not in (CUSTOM, SQUEEZEFORMER):
+    if spec.arch not in (CUSTOM, EMBEDDER, SQUEEZEFORMER):
         timm_name(spec.arch)
 
 
@@ -95,6 +96,7 @@ def build_classifier(
     pretrained: bool = False,
     weights: Path | None = None,
     encoder: nn.Module | None = None,
+    probe: ProbeSize | None = None,
 ) -> Classifier:
     spec = recipe.network
     frontend = recipe.frontend
@@ -103,6 +105,8 @@ def build_classifier(
     if spec.arch == CUSTOM and encoder is not None:
         frames = frontend.size[1] if frontend.size else recipe.window_frames
         backbone = CustomBackbone(encoder, frontend.height, frames)
+    elif probe:
+        backbone = ProbeFeatures(probe)
     elif spec.arch == SQUEEZEFORMER:
         backbone = Squeezeformer(spec.squeezeformer or SqueezeformerSpec(), frontend.height, spec.drop_path)
     else:

@@ -15,6 +15,7 @@ from fastbird.recipe.networks import (
     BottleneckHeadSpec,
     HeadSpec,
     LinearHeadSpec,
+    ProbeHeadSpec,
     SoundEventHeadSpec,
 )
 from fastbird.recipe.spec import Spec
@@ -127,12 +128,30 @@ class BandsHead(Head):
             return Output(self.linear(self.dropout(_FEATURE_LENGTH * features)), features)
 
 
+class ProbeHead(Head):
+    """One layer on a probe's features. Of several windows, the highest logit counts."""
+
+    def __init__(self, spec: ProbeHeadSpec, backbone: Backbone, classes: int) -> None:
+        super().__init__(backbone.grid_width)
+        self.linear = nn.Linear(self.width, classes)
+        self.reset()
+
+    def reset(self) -> None:
+        nn.init.zeros_(self.linear.weight)
+        nn.init.constant_(self.linear.bias, _ABSENT_LOGIT)
+
+    def forward(self, grid: Tensor, pooled: Tensor) -> Output:
+        with torch.autocast(pooled.device.type, enabled=False):
+            return Output(self.linear(grid.flatten(1, 2).float()).amax(dim=1), pooled)
+
+
 HEADS: dict[type[Spec], Callable[..., Head]] = {
     LinearHeadSpec: LinearHead,
     AttentionHeadSpec: AttentionHead,
     BottleneckHeadSpec: BottleneckHead,
     SoundEventHeadSpec: SoundEventHead,
     BandsHeadSpec: BandsHead,
+    ProbeHeadSpec: ProbeHead,
 }
 
 

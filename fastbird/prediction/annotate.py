@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from tqdm import tqdm
 
+from fastbird.audio.reader import resampled
 from fastbird.errors import FastbirdError, some
 from fastbird.files.folders import PathLike
 from fastbird.files.learnt import parse_learnt, path_beside
@@ -46,16 +47,18 @@ def annotate(
     source: PathLike | None = None,
     table: TableName | None = None,
     hop: float | None = None,
+    species: PathLike | Iterable[str] | None = None,
+    label_file: PathLike | None = None,
     device: str | None = None,
     out: PathLike | None = None,
 ) -> SideTable | list[SideTable]:
-    """Score a shard set with a `model` or a run, or take `source`: scores, BirdNET's results, or embeddings.
+    """Score a shard set with a `model` (ours, a run or BirdNET's file), or take an outside teacher's `source`.
 
     The table goes into the set, or into the folder `out`, and replaces an earlier one of its name. By default a no-call
     detector writes `calls`, and any other model `scores`. A folder of folds writes a table for each, under `out`.
     """
     data = ShardSet.find(shards)
-    if source is not None and model is None and (table, hop, device) == (None, None, None):
+    if source is not None and model is None and {table, hop, device, label_file} == {None} and not species:
         name, rows = read_outside(Path(source), data)
         listing = path_beside(Path(source).resolve())
         learnt = parse_learnt(listing.read_bytes()) if listing.is_file() else ()
@@ -63,27 +66,39 @@ def annotate(
     if source is not None or model is None:
         raise FastbirdError("Give either --model, or --from with no other option but --out.")
     if isinstance(model, Scorer) or not (folds := folds_in(model)):
-        return _scored(data, open_scorer(model, device), table, hop, out)
+        return _scored(data, open_scorer(model, device, label_file), table, hop, species, out)
     if out is None:
         raise FastbirdError(f"{model} has a run for each fold. Name a folder for their tables with --out.")
-    return [_scored(data, open_scorer(run, device), table, hop, fold_folder(out, fold)) for fold, run in folds.items()]
+    return [
+        _scored(data, open_scorer(run, device), table, hop, species, fold_folder(out, fold))
+        for fold, run in folds.items()
+    ]
 
 
 def _scored(
-    data: ShardSet, scorer: Scorer, table: TableName | None, hop: float | None, folder: PathLike | None
+    data: ShardSet,
+    scorer: Scorer,
+    table: TableName | None,
+    hop: float | None,
+    species: PathLike | Iterable[str] | None,
+    folder: PathLike | None,
 ) -> SideTable:
-    if scorer.sample_rate != data.manifest.sample_rate:
-        raise FastbirdError(f"The model is at {scorer.sample_rate} Hz. Shard with --sample-rate {scorer.sample_rate}.")
     name = table or ("calls" if scorer.classes == [ANY_CALL] else "scores")
-    return SideTable.write(data, name, _parts(data, scorer, name, hop), scorer.identity, scorer.learnt, folder)
+    predictor = Predictor(scorer, hop, [_OUTPUTS[name]], raw=True, species=species)
+    return SideTable.write(data, name, _parts(data, predictor, name), scorer.identity, scorer.learnt, folder)
 
 
-def _parts(data: ShardSet, scorer: Scorer, name: TableName, hop: float | None) -> Iterator[pl.DataFrame]:
+def _parts(data: ShardSet, predictor: Predictor, name: TableName) -> Iterator[pl.DataFrame]:
+    scorer = predictor.scorer
+    classes = {given: given for given in predictor.classes}
+    if name == "scores" and set(data.classes).isdisjoint(classes):  # another model's names
+        classes = _classes(predictor.classes, data, Names(data.manifest.taxonomy), "the model")
+    columns = np.isin(predictor.classes, list(classes))
     secondary = dict(data.index["file", "secondary"].iter_rows())
     # Frame scores only ever decide about secondary labels.
     wanted = [(at, file) for at, file in enumerate(secondary) if name != "frames" or secondary[file] or not at]
-    predictor = Predictor(scorer, hop, [_OUTPUTS[name]], raw=True)
-    with closing(predictor.run((file, data.audio(at)) for at, file in wanted)) as results:
+    recordings = ((file, _audio_at(scorer.sample_rate, data, at)) for at, file in wanted)
+    with closing(predictor.run(recordings)) as results:
         for scored in tqdm(results, "annotate", len(wanted), unit="file", disable=None):
             file = scored.outcome.file
             values = scored.outputs[_OUTPUTS[name]]
@@ -95,7 +110,13 @@ def _parts(data: ShardSet, scorer: Scorer, name: TableName, hop: float | None) -
             elif name == "calls":
                 yield scores_frame(rows, values.max(axis=1, keepdims=True), [ANY_CALL])
             else:
-                yield scores_frame(rows, values, scorer.classes)
+                yield scores_frame(rows, values[:, columns], list(classes.values()))
+
+
+def _audio_at(sample_rate: int, data: ShardSet, recording: int) -> Iterator[np.ndarray]:
+    blocks = data.audio(recording)
+    stored_rate = data.manifest.sample_rate
+    return blocks if stored_rate == sample_rate else resampled(blocks, stored_rate, sample_rate)
 
 
 def _frames(scored: Scored, scorer: Scorer, labels: list[str]) -> pl.DataFrame:
@@ -146,9 +167,9 @@ def _files(written: Iterable[str], data: ShardSet, path: Path) -> dict[str, str]
     return found
 
 
-def _classes(given: list[str], data: ShardSet, names: Names, path: Path) -> dict[str, str]:
+def _classes(given: list[str], data: ShardSet, names: Names, path: Path | str) -> dict[str, str]:
     """The teacher's names that are classes, with ours. An unlabelled set has none, and keeps them all."""
-    found = {name: ours for name in given if (ours := names.find(name) if data.classes else name)}
+    found = names.translation(given) if data.classes else dict(zip(given, given, strict=True))
     if not found:
         raise FastbirdError(
             f"None of the names in {path} ({some(given)}) is a class. Shard with --taxonomy, so that names map."

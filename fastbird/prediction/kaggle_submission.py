@@ -102,6 +102,7 @@ class Paced(Scorer):
         self.sample_rate = model.sample_rate
         self.window_samples = model.window_samples
         self.lowest_rate = model.lowest_rate
+        self.tail = model.tail
         self.reach_seconds = model.reach_seconds
         self.batch_windows = model.batch_windows
         self._model = model

@@ -62,6 +62,8 @@ def predict(
     hop: float | None = None,
     channel: PositiveInt | None = None,
     embeddings: PathLike | None = None,
+    species: PathLike | Iterable[str] | None = None,
+    label_file: PathLike | None = None,
     device: str | None = None,
     strict: bool = False,
     format: Literal["scores", "kaggle"] = "scores",
@@ -69,17 +71,21 @@ def predict(
     blend: Blend | None = None,
     minutes: PositiveFloat | None = None,
 ) -> Predictions:
-    """Score every window of the audio files in or under `paths`, with an exported model or a run.
+    """Score every window of the audio files in or under `paths`, with an exported model, a run or BirdNET.
 
     With `out` (.csv or .parquet) memory stays flat, a ledger is written beside it, and the same call scores only
     the files that are new. `hop` is in seconds. `channel` counts from 1; by default channels are averaged. A file that
-    cannot be read is named and skipped; with `strict` it is an error. The last three are for submissions.
+    cannot be read is named and skipped; with `strict` it is an error.
+    `species` keeps only their columns. `label_file` is BirdNET's, where it is not beside the model. The last three
+    are for submissions.
     """
     given = [Path(path) for path in as_list(paths)]
     out = Path(out) if out else None
     embeddings = Path(embeddings) if embeddings else None
-    _check(format, out, embeddings, hop, any(option is not None for option in (sample, blend, minutes)))
-    scorer = open_scorer(model, device)
+    _check(
+        format, out, embeddings, bool(hop or species), any(option is not None for option in (sample, blend, minutes))
+    )
+    scorer = open_scorer(model, device, label_file)
     listing = list_audio(given)
     for name, (_, problem) in listing.problems.items():
         report_problem(name, problem, strict)
@@ -91,7 +97,7 @@ def predict(
         raise FastbirdError(f"There are no audio files in {', '.join(map(str, given))}.")
 
     keep = ["probabilities", *(["embeddings"] if embeddings else [])]
-    predictor = Predictor(scorer, hop, keep)
+    predictor = Predictor(scorer, hop, keep, species=species)
     with ExitStack() as stack:
         targets = [path for path in (out, out and ledger_path(out), embeddings) if path]
         receipts = {path: stack.enter_context(claimed(path)) for path in targets}
@@ -100,7 +106,7 @@ def predict(
         settings = (
             fastbird.__version__,
             scorer.identity,
-            scorer.classes,
+            predictor.classes,
             scorer.postprocess,
             predictor.hop,
             channel,
@@ -124,7 +130,7 @@ def predict(
             with receipts[embeddings].writing(embeddings) as scratch:
                 parts = (embeddings_frame(*part) for part in _parts(ledger, progress, "embeddings"))
                 write_parts(parts, scratch, ".parquet")
-        scores = (scores_frame(*part, scorer.classes) for part in _parts(ledger, progress, "probabilities"))
+        scores = (scores_frame(*part, predictor.classes) for part in _parts(ledger, progress, "probabilities"))
         if out is None:
             return Predictions(ledger, None, pl.concat(scores))
         with receipts[out].writing(out) as scratch, receipts[ledger_path(out)].writing(ledger_path(out)) as beside:
@@ -133,13 +139,16 @@ def predict(
     return Predictions(ledger, out)
 
 
-def _check(format: str, out: Path | None, embeddings: Path | None, hop: float | None, for_kaggle: bool) -> None:
+def _check(format: str, out: Path | None, embeddings: Path | None, for_tables: bool, for_kaggle: bool) -> None:
     suffixes = (".csv",) if format == "kaggle" else (".csv", ".parquet")
     for is_wrong, remedy in (
         (out and out.suffix.lower() not in suffixes, f"--out must end in {' or '.join(suffixes)}."),
         (embeddings and embeddings.suffix.lower() != ".parquet", "--embeddings must end in .parquet."),
         (out and out == embeddings, "--out and --embeddings must be different files."),
-        (format == "kaggle" and (hop or embeddings), "--format kaggle takes neither --hop nor --embeddings."),
+        (
+            format == "kaggle" and (for_tables or embeddings),
+            "--format kaggle takes none of --hop, --species and --embeddings.",
+        ),
         (format != "kaggle" and for_kaggle, "--sample, --blend and --minutes go with --format kaggle."),
     ):
         if is_wrong:

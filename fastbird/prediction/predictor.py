@@ -14,6 +14,9 @@ from fastbird import host, limits
 from fastbird.audio.reader import AudioFile
 from fastbird.audio.windows import Window, cut_windows
 from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem
+from fastbird.files.folders import PathLike
+from fastbird.labels.species_list import chosen_species
+from fastbird.labels.taxonomy import merged
 from fastbird.models.frames import Readings
 from fastbird.models.scorer import Outputs, Scorer
 from fastbird.prediction.postprocess import postprocessed
@@ -41,9 +44,15 @@ class Predictor:
         hop_seconds: float | None = None,
         keep: Sequence[str] = ("probabilities",),
         raw: bool = False,
+        species: PathLike | Iterable[str] | None = None,
     ) -> None:
-        """`keep` names the scorer's outputs that are wanted. If `raw`, its post-processing is left out."""
+        """`keep` names the scorer's outputs that are wanted. If `raw`, its post-processing is left out.
+
+        With `species`, only their probabilities are kept.
+        """
         self.scorer = scorer
+        self.classes = chosen_species(species, merged(scorer.classes))
+        self._columns = np.flatnonzero(np.isin(scorer.classes, self.classes))
         self._keep = keep
         self._steps = () if raw else scorer.postprocess
         row_seconds = scorer.row_samples / scorer.sample_rate
@@ -99,6 +108,8 @@ class Predictor:
         outputs = self.scorer.shared_outputs(windows, readings)
         if missing := [name for name in self._keep if name not in outputs]:
             raise FastbirdError(f"This model gives no {missing[0]}.")
+        if len(self.classes) < len(self.scorer.classes):
+            outputs = outputs | {"probabilities": outputs["probabilities"][:, self._columns]}
         return {name: outputs[name] for name in self._keep}
 
     def _finished(self, outcome: Outcome, samples: list[tuple[int, int]], parts: list[Outputs]) -> Scored:
@@ -110,7 +121,7 @@ class Predictor:
             )
         stride = max(1, round(self.scorer.row_samples / self.hop))
         for name in outputs.keys() & {"probabilities", "members"}:
-            outputs[name] = postprocessed(outputs[name], self._steps, self.scorer.classes, stride)
+            outputs[name] = postprocessed(outputs[name], self._steps, self.classes, stride)
         return Scored(outcome, times, outputs)
 
     def _batches(
@@ -149,10 +160,12 @@ class Predictor:
         rate = self.scorer.sample_rate
         row = self.scorer.row_samples
         scored = 0
-        shortest = min(row, round(_SHORTEST_TAIL_SECONDS * rate))
+        shortest = {"repeat": min(row, round(_SHORTEST_TAIL_SECONDS * rate)), "align": row, "pad": 0}[self.scorer.tail]
         try:
             for window in cut_windows(audio, row, self.hop, shortest, self.scorer.window_samples):
                 scored = window.end
+                if self.scorer.tail == "pad":
+                    window.samples[window.end - window.start :] = 0
                 yield window
             problem = getattr(audio, "damage", None)
         except UnreadableAudioError as error:

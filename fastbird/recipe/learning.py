@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from fastbird.recipe.spec import Probability, Rate, Spec
 
@@ -65,3 +65,14 @@ class AdamwSpec(Spec):
     warmup: Rate = 0.0  # the share of the run over which the rate rises
     schedule: Literal["constant", "linear", "cosine"] = "constant"  # how the rate falls after that
     perturbation: PerturbationSpec | None = None
+
+
+class LbfgsSpec(Spec):
+    """For a probe: every embedded row is kept, and the head is fitted on them all after each epoch."""
+
+    kind: Literal["lbfgs"] = "lbfgs"
+    l2: PositiveFloat = 0.5  # the penalty on squared weights
+    iterations: PositiveInt = 40  # of each fit, at most
+
+
+UpdateSpec = Annotated[AdamwSpec | LbfgsSpec, Field(discriminator="kind")]

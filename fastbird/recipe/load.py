@@ -95,7 +95,11 @@ def _lineage(name: str) -> list[tuple[Path, dict[str, Any]]]:
 
 def _resolve(name: str) -> dict[str, Any]:
     # The default entries are spelt out, so that their keys can be set.
-    values: dict[str, Any] = {"network": {"head": {"kind": "linear"}}, "loss": [{"kind": "bce"}]}
+    values: dict[str, Any] = {
+        "network": {"head": {"kind": "linear"}},
+        "loss": [{"kind": "bce"}],
+        "update": {"kind": "adamw"},
+    }
     for _, own in reversed(_lineage(name)):
         values = _merged(values, own)
     return values

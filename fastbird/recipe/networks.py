@@ -8,6 +8,7 @@ from fastbird.recipe.spec import Rate, Spec
 
 SQUEEZEFORMER = "squeezeformer"
 CUSTOM = "custom"  # an encoder that is passed from Python
+EMBEDDER = "embedder"  # a frozen model, from the user's file
 
 
 class FrontendSpec(Spec):
@@ -75,8 +76,12 @@ class BandsHeadSpec(Spec):
     dropout: Rate = 0.3  # before the last layer
 
 
+class ProbeHeadSpec(Spec):
+    kind: Literal["probe"] = "probe"
+
+
 HeadSpec = Annotated[
-    LinearHeadSpec | AttentionHeadSpec | BottleneckHeadSpec | SoundEventHeadSpec | BandsHeadSpec,
+    LinearHeadSpec | AttentionHeadSpec | BottleneckHeadSpec | SoundEventHeadSpec | BandsHeadSpec | ProbeHeadSpec,
     Field(discriminator="kind"),
 ]
 
@@ -99,7 +104,7 @@ class SqueezeformerSpec(Spec):
 
 
 class NetworkSpec(Spec):
-    arch: str = "rexnet150"  # rexnet150, efficientnet_b2, squeezeformer or any timm name
+    arch: str = "rexnet150"  # rexnet150, efficientnet_b2, squeezeformer, embedder or any timm name
     pretrained: bool = True  # start from ImageNet weights
     drop_path: Rate = 0.2  # stochastic depth, at the last block
     frozen: Rate = 0.0  # the share of the backbone's layers, from its input on, that does not learn

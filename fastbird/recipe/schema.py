@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from fastbird.errors import FastbirdError, some
-from fastbird.recipe.learning import AdamwSpec, BceSpec, LossSpec
-from fastbird.recipe.networks import FrontendSpec, NetworkSpec
+from fastbird.recipe.learning import AdamwSpec, BceSpec, LossSpec, UpdateSpec
+from fastbird.recipe.networks import EMBEDDER, FrontendSpec, NetworkSpec
 from fastbird.recipe.postprocessing import BoostSpec, PostprocessSpec, ShiftedCopiesSpec
 from fastbird.recipe.spec import Probability, Rate, Spec
 from fastbird.recipe.transforms import SpectrogramSpec, WaveformSpec
@@ -56,7 +56,7 @@ class Recipe(Spec):
     spectrogram: tuple[SpectrogramSpec, ...] = ()
     network: NetworkSpec = NetworkSpec()
     loss: Annotated[tuple[LossSpec, ...], Field(min_length=1)] = (BceSpec(),)
-    update: AdamwSpec = AdamwSpec()
+    update: UpdateSpec = AdamwSpec()
     validation: ValidationSpec = ValidationSpec()
     postprocess: tuple[PostprocessSpec, ...] = ()
 
@@ -85,6 +85,14 @@ class Recipe(Spec):
                 self.frontend.keep_loudness and self.frontend.remove_floor,
                 "frontend.remove_floor takes away the loudness that frontend.keep_loudness would keep",
             ),
+            (
+                len({self.is_probe, self.network.head.kind == "probe", self.update.kind == "lbfgs"}) > 1,
+                "the arch embedder, the head probe and the update lbfgs go only together, as in the recipe probe",
+            ),
+            (
+                self.is_probe and (self.spectrogram or self.uses("concatmix", "domain-contrast", "cosine")),
+                "a probe's embedding is frozen, so it takes no spectrogram list, concatmix, domain-contrast or cosine",
+            ),
             (unlabelled == self.batch_size, "plan.unlabelled leaves no labelled row"),
             (
                 self.plan.unlabelled and self.uses("soundscape-mix"),
@@ -103,6 +111,10 @@ class Recipe(Spec):
 
     def uses(self, *kinds: str) -> bool:
         return any(entry.kind in kinds for entry in (*self.waveform, *self.spectrogram, *self.loss))
+
+    @property
+    def is_probe(self) -> bool:
+        return self.network.arch == EMBEDDER
 
     @property
     def window_samples(self) -> int:

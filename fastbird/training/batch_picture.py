@@ -25,6 +25,7 @@ _CAPTION = 22
 def draw_batch(job: Job, feed: Feed, world: World, folder: Path) -> None:
     world.seed(job.options.seed)
     batch = feed.load(replace(job.plan, batch_size=_COLUMNS * _ROWS).crops(0))
+    # A probe hears the waveform, of which the recipe's front end gives a picture.
     for stage in build_stages(job, Frontend(job.recipe).to(world.device)):
         batch = stage.transform(batch) if stage.p else batch
     sheet = Image.new("RGB", (_COLUMNS * (_WIDTH + 4), _ROWS * (_HEIGHT + _CAPTION)), "white")

@@ -17,13 +17,17 @@ from fastbird.devices import toolchain
 from fastbird.errors import FastbirdError, first_line, some
 from fastbird.feed.loader import Feed, choose_loader
 from fastbird.labels.taxonomy import Taxon
+from fastbird.models.network_scorer import frontend_for
 from fastbird.network.classifier import Classifier, build_classifier
 from fastbird.network.frontend import Frontend
+from fastbird.network.probe import ProbeSize
+from fastbird.recipe.learning import LbfgsSpec
 from fastbird.training import memory
 from fastbird.training.acceleration import Acceleration
 from fastbird.training.cuda_graphs import Graphs, Recorder
 from fastbird.training.job import Job, name_of
 from fastbird.training.losses import LOSSES, LossInputs, LossTerm
+from fastbird.training.refit import Refit, RefitStep
 from fastbird.training.step import Objective, Stage, Step
 from fastbird.training.teacher import Teachers, on_every_view
 from fastbird.training.update import Update
@@ -44,7 +48,7 @@ def build_feed(job: Job, world: World) -> Feed:
     return Feed(pool, job.sources.targets(), world.device, loader, job.options.threads)
 
 
-def build_stages(job: Job, frontend: Frontend, teachers: Teachers | None = None) -> list[Stage]:
+def build_stages(job: Job, frontend: nn.Module, teachers: Teachers | None = None) -> list[Stage]:
     other_frontends = list(teachers.other_frontends.values()) if teachers else []
 
     def mel(batch: Batch) -> Batch:
@@ -65,14 +69,29 @@ def build_stages(job: Job, frontend: Frontend, teachers: Teachers | None = None)
     if other_frontends:  # a graph cannot wind chance back
         on_spectrograms = [Stage(each.name, each.p, on_every_view(each.transform), False) for each in on_spectrograms]
     taught = [Stage("teacher", 1.0, teachers)] if teachers else []
-    return [*on_waveforms, Stage("mel", 1.0, mel), *on_spectrograms, *taught]
+    # An embedder runs on the host.
+    embeds = job.embedder is not None or any(run.recipe.is_probe for run in job.teachers)
+    return [
+        *on_waveforms,
+        Stage("embedder" if job.embedder else "mel", 1.0, mel, not embeds),
+        *on_spectrograms,
+        *taught,
+    ]
 
 
 def build_network(job: Job, starting_weights: bool) -> Classifier:
     """The classifier. Without `starting_weights` it is random, for a checkpoint to fill or a profile to time."""
     pretrained = starting_weights and job.recipe.network.pretrained and not job.init
     weights = job.weights if pretrained else None
-    network = build_classifier(job.recipe, len(job.classes), pretrained, weights, job.options.encoder)
+    probe = ProbeSize.of(job.embedder.width, job.embedder.classes, len(job.classes)) if job.embedder else None
+    network = build_classifier(
+        job.recipe,
+        len(job.classes),
+        pretrained,
+        weights,
+        job.options.encoder,
+        probe,
+    )
     if job.init and starting_weights:
         try:
             network.start_from(job.init.network(), job.init.classes, job.classes)
@@ -115,11 +134,16 @@ def build_step(
     terms = build_terms(job, network)
     if world.size > 1:
         network.load_state_dict(world.from_leader(network.state_dict()))  # a user's modules may differ by rank
+    teachers = Teachers(job.teachers, recipe, job.classes, world) if job.teachers else None
+    if isinstance(recipe.update, LbfgsSpec):
+        assert job.embedder
+        stages = build_stages(job, frontend_for(recipe, job.embedder), teachers)
+        refit = Refit(network.to(world.device), terms, recipe.update, job.embedder.classifier, job.steps)
+        return RefitStep(stages, Objective(network, terms), refit, world, job.options.seed, rows, is_due=job.ends_epoch)
     network.tuned_for(torch.device("cpu"))
     estimate = _estimate_memory(job, world, network)
     network.to(world.device)
     frontend = Frontend(recipe).to(world.device)
-    teachers = Teachers(job.teachers, recipe, job.classes, world) if job.teachers else None
 
     first_batch = cache(partial(_first_batch, job, world))
     acceleration = Acceleration(job, world, was_fused)

@@ -30,7 +30,8 @@ def reopen_if_longer(job: Job, folder: Path) -> None:
     kept = runs.epoch_folder(folder, epochs)
     with RunManifest.claim(kept) as is_kept:
         if not is_kept:
-            for name in _RESULTS:
+            embedder = (finished.embedder.graph.name, finished.embedder.weights.name) if finished.embedder else ()
+            for name in (*_RESULTS, *embedder):
                 shutil.copyfile(inside(folder, name), kept / name)
             finished.model_copy(update={"data_path": f"../{finished.data_path}"}).write(kept)
     log.info("Training %s on. Its result after %d epochs is kept in %s", folder, epochs, kept)

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import timm
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 import fastbird
@@ -23,6 +23,7 @@ from fastbird.errors import FastbirdError, some
 from fastbird.feed.sources import Sources
 from fastbird.files.folders import PathLike, as_list, file_sha256
 from fastbird.files.runs import each_run, folds_in
+from fastbird.models.embedder_record import SampleRate
 from fastbird.models.run import OWN_CODE, OWN_STATE, TAXONOMY, Identity, Run, RunManifest, checksum_of_weights
 from fastbird.network.classifier import check_arch
 from fastbird.recipe.load import differences, load_recipe, names_a_network
@@ -33,6 +34,9 @@ from fastbird.shards.shardset import ShardSet
 from fastbird.training.identity import checksums_of
 from fastbird.training.losses import LossTerm
 from fastbird.training.teacher import require_fit
+
+if TYPE_CHECKING:
+    from fastbird.models.embedder import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +50,16 @@ class Options:
 
     recipe: PathLike | Recipe = "sumix"
     overrides: Mapping[str, Any] | None = None  # as in {"update.lr": 3e-4}
-    # These four override the recipe too.
+    # These override the recipe too.
     arch: str | None = None
     epochs: int | None = None
     batch_size: int | None = None
     pretrained: bool | None = None
+    window: PositiveFloat | None = None  # in seconds
 
     weights: PathLike | None = None  # a local copy of the ImageNet weights
+    embedder: PathLike | None = None  # for a probe: BirdNET's TFLite file, or an ONNX or OpenVINO model
+    embedder_rate: SampleRate | None = None  # that it takes, unless it is BirdNET
     init: PathLike | None = None  # a finished run to start from
     teacher: PathLike | Sequence[PathLike] | None = None  # runs to distil
     extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
@@ -82,7 +89,8 @@ class Options:
 # Any option that is in neither set joins a run's identity by itself, so a new one cannot return an old result.
 _ONLY_HOW_IT_RUNS = {"device", "loader", "threads", "micro_batch", "fused", "compile", "cuda_graphs"}
 _IDENTIFIED_APART = {
-    "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "weights", "init", "teacher", "extra", "noise",
+    "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "window", "embedder", "embedder_rate",
+    "weights", "init", "teacher", "extra", "noise",
     "unlabelled", "validate", "tables", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
 }  # fmt: skip
 
@@ -98,8 +106,9 @@ class Job:
         named = as_list(options.teacher or ())
         teachers = each_run(named) if self.fold is None else map(self._own_fold, named)
         self.teachers = [Run.find(run) for run in teachers]
-        self.recipe = self._recipe()
         self.data = ShardSet.find(data)
+        self.embedder = self._embedder()
+        self.recipe = self._recipe()
         if self.recipe.targets.scored_weight != 1 and not self.recipe.targets.scored and self.data.manifest.scored:
             self.recipe = load_recipe(self.recipe, {"targets.scored": self.data.manifest.scored})
         self._check()
@@ -120,12 +129,16 @@ class Job:
         self.plan = self.sources.plan(options.seed)
         self.steps = self.plan.steps_for(self.recipe.epochs)
 
+    def ends_epoch(self, steps_done: int) -> bool:
+        return self.plan.epochs_after(steps_done) > self.plan.epochs_after(steps_done - 1)
+
     @cached_property
     def identity(self) -> Identity:
         options = self.options
         inputs = self.sources.checksums | {
             "weights": self.weights and file_sha256(self.weights),
             "init": self.init and self.init.weights_sha256,
+            "embedder": self.embedder and f"{self.embedder.source.sha256} at {self.embedder.source.sample_rate} Hz",
             "teacher": checksum_of_weights(self.teachers),
             "encoder": options.encoder and type(options.encoder).__qualname__,
         }
@@ -156,6 +169,7 @@ class Job:
             micro_batch=micro_batch,
             steps=self.steps,
             lowest_rate=self.sources.lowest_rate,
+            embedder=self.embedder.save(folder) if self.embedder else None,
             versions={"python": platform.python_version()} | versions,
         )
 
@@ -176,6 +190,7 @@ class Job:
         shorthands = {
             "network.arch": options.arch if options.encoder is None else CUSTOM,
             "network.pretrained": options.pretrained if options.encoder is None else False,
+            "plan.seconds": options.window,
             "epochs": options.epochs,
             "batch_size": options.batch_size,
         }
@@ -183,13 +198,30 @@ class Job:
         overrides = dict(options.overrides or {})
         for key in (key for key in given if overrides.get(key, given[key]) != given[key]):
             log.warning("%s is given twice: using the option's %r, and not --set's %r", key, given[key], overrides[key])
-        implied = self._distilling() | self._inherited({*overrides, *given})
+        implied = self._for_embedder() | self._distilling() | self._inherited({*overrides, *given})
         recipe = load_recipe(options.recipe, implied | overrides | given)
         if self.init:
             log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
             if unlike := differences(self.init.recipe.frontend, recipe.frontend):
                 log.warning("%s learnt on another front end: %s", self.init.path, "; ".join(unlike))
         return recipe
+
+    def _embedder(self) -> "Embedder | None":
+        options = self.options
+        if not options.embedder:
+            return None
+        from fastbird.models.embedder import Embedder
+
+        seconds = options.window or (options.overrides or {}).get("plan.seconds")
+        return Embedder.open(Path(options.embedder), options.embedder_rate, seconds)
+
+    def _for_embedder(self) -> dict[str, Any]:
+        """Crops are as long as the embedder's window, and are resampled after the mixes."""
+        if not self.embedder:
+            return {}
+        rate = self.data.manifest.sample_rate
+        top_hz = min(rate, self.embedder.source.sample_rate) / 2
+        return {"plan.seconds": self.embedder.source.seconds, "frontend.sample_rate": rate, "frontend.f_max": top_hz}
 
     def _distilling(self) -> dict[str, Any]:
         """A term for the teachers, where the recipe has none."""
@@ -202,7 +234,7 @@ class Job:
         """The network of the run that this one starts from; or its first teacher's, unless the user names one."""
         is_told = "network.arch" in given or "network" in given or names_a_network(self.options.recipe)
         parent = self.init or (None if is_told else next(iter(self.teachers), None))
-        if not parent:
+        if not parent or parent.recipe.is_probe or self.embedder:
             return {}
         network = parent.recipe.network.model_dump(mode="json", exclude_none=True)
         keys = ["arch", "squeezeformer"] + ([] if self.weights else ["pretrained"])
@@ -211,6 +243,7 @@ class Job:
     def _check(self) -> None:
         options = self.options
         check_arch(self.recipe.network, options.encoder)
+        self._check_probe()
         if options.fused and options.compile:
             raise FastbirdError("The fused pass is not compiled. Give --fused or --compile, not both.")
         if self.weights and not self.weights.is_file():
@@ -223,6 +256,29 @@ class Job:
             raise FastbirdError("No term of the loss learns from --teacher.")
         if self.recipe.needs_init and not self.init:
             raise FastbirdError("This recipe fine-tunes. Name a finished run with --init.")
+
+    def _check_probe(self) -> None:
+        options = self.options
+        recipe = self.recipe
+        seconds = self.embedder.source.seconds if self.embedder else recipe.plan.seconds
+        has_mixes_on_mel = recipe.spectrogram or options.spectrogram
+        for is_wrong, remedy in (
+            (recipe.is_probe and not self.embedder, "This recipe needs --embedder, such as BirdNET's TFLite file."),
+            (self.embedder and not recipe.is_probe, "This recipe has no use for --embedder. Add --recipe probe."),
+            (options.embedder_rate and not self.embedder, "--embedder-rate goes with --embedder."),
+            (abs(seconds - recipe.plan.seconds) > 1e-3, f"The embedder's window is {seconds:g} s. Set no other."),
+            (
+                self.init and (recipe.is_probe or self.init.recipe.is_probe),
+                "A probe is fitted afresh. In place of --init, give its own --data, and the new set as --extra.",
+            ),
+            (recipe.is_probe and (options.fused or options.compile), "A probe is neither fused nor compiled."),
+            (
+                has_mixes_on_mel and (recipe.is_probe or any(run.recipe.is_probe for run in self.teachers)),
+                "A probe has no spectrogram to mix. Add --set spectrogram=off.",
+            ),
+        ):
+            if is_wrong:
+                raise FastbirdError(remedy)
 
 
 def name_of(function: object) -> str:

@@ -184,6 +184,8 @@ def diagnose(result: Profile, job: Job, world: World) -> tuple[str, str]:
         if result.network_pass == "plain":
             return slowest, "Add --compile."
         return slowest, "Use a smaller --arch, or more GPUs with torchrun."
+    if slowest == "embedder":
+        return slowest, "Use more cores, or fewer --epochs."
     if slowest == "teacher":
         return slowest, "Use a smaller --teacher."
     if slowest == "update":

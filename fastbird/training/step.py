@@ -48,8 +48,9 @@ class Step:
         # Ranks toss alike, or each step would wait for whichever drew the longer input.
         tosses = random.random(len(self.stages)) if forced_toss is None else [forced_toss] * len(self.stages)
         self.world.seed(int(random.integers(2**62)) + self.world.rank)
-        batch = self.prepare(batch, tosses)
+        return self.learn(self.prepare(batch, tosses), number)
 
+    def learn(self, batch: Batch, number: int) -> Tensor:
         def compute_gradients() -> Tensor:
             loss = self.accumulate(batch)
             self.update.gradients.average_over_ranks()

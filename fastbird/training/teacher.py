@@ -34,7 +34,7 @@ class Teacher:
         rates = student.frontend.sample_rate, scorer.sample_rate
         resample = Resample(*rates, "sinc_interp_kaiser", lowpass_filter_width=64, rolloff=0.95)
         self.frontend = nn.Sequential(resample, scorer.frontend).to(world.device)
-        self.view = _view_of(run.recipe)
+        self.view = run.weights_sha256 if run.recipe.is_probe else _view_of(run.recipe)
         self._unfolded = scorer.network.tuned_for(torch.device("cpu"))
         self._folded = fold_batch_norms(self._unfolded, example).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._network: Callable = self._folded
@@ -89,4 +89,4 @@ def on_every_view(transform: Transform) -> Transform:
 
 def _view_of(recipe: Recipe) -> Hashable:
     """Equal for two recipes that make the same spectrogram of a waveform. A resize is for one window."""
-    return recipe.frontend, recipe.frontend.size and recipe.plan.seconds
+    return recipe.is_probe, recipe.frontend, recipe.frontend.size and recipe.plan.seconds

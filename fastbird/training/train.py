@@ -189,7 +189,7 @@ def _fit(
             reasons = step.world.gathered((interrupted.is_set(), sitting.deadline.is_near() and done < job.steps))
             is_interrupted, is_late = map(any, zip(*reasons, strict=True))
             stopping = is_interrupted or is_late
-            epoch_ended = _ends_epoch(job, done)
+            epoch_ended = job.ends_epoch(done)
             scores = validation.metrics() if epoch_ended else {}
             epoch = min(job.plan.epochs_after(done), job.recipe.epochs)
             if journal:
@@ -234,7 +234,7 @@ def _write_result(job: Job, step: Step, validation: Validation, folder: Path, fi
     write_parquet(folder / runs.OUT_OF_FOLD, out_of_fold)
     with atomic(folder / runs.OUT_OF_FOLD_LABELS) as scratch:
         write_table(its_labels, scratch)
-    job.manifest(folder, step.micro_batch).model_copy(update={"metrics": figures}).write(folder)
+    RunManifest.read(folder, runs.SETUP).model_copy(update={"metrics": figures}).write(folder)
     (folder / runs.SETUP).unlink()
 
 
@@ -255,10 +255,6 @@ def _keep_best(best: Best | None, figures: dict[str, Any], metric: str, step: St
     return Best(figures=figures, weights=step.update.network.unpadded(step.update.ema.state_dict()))
 
 
-def _ends_epoch(job: Job, steps_done: int) -> bool:
-    return job.plan.epochs_after(steps_done) > job.plan.epochs_after(steps_done - 1)
-
-
 def _steps_between_logs(job: Job, step: Step, feed: Feed, first: int) -> Generator[Tally, None, None]:
     """Run from one log step to the next. Nothing is read back from the device in between."""
     world = step.world
@@ -273,7 +269,7 @@ def _steps_between_logs(job: Job, step: Step, feed: Feed, first: int) -> Generat
             batch = next(batches)
             waited += time.perf_counter() - asked
             losses.append(step(batch, number))
-            if len(losses) == between_logs or _ends_epoch(job, number + 1):
+            if len(losses) == between_logs or job.ends_epoch(number + 1):
                 loss = world.total(torch.stack(losses).sum()).item() / world.size
                 yield Tally(len(losses), loss, time.perf_counter() - started, waited)
                 losses = []

@@ -31,7 +31,7 @@ class Validation:
         self._world = world
         self._feed = feed
         self._batch_size = batch_size
-        self._scorer = NetworkScorer(network, job.recipe, job.classes)
+        self._scorer = NetworkScorer(network, job.recipe, job.classes, embedder=job.embedder)
         self._pool = job.sources.pool
         self._window = job.recipe.window_samples
         targets = job.recipe.targets
