@@ -13,7 +13,8 @@ from benchmarks.peers import loaders
 from fastbird import host
 from fastbird.devices.toolchain import choose_device
 from fastbird.training.build import build_feed
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.profile import endless_batches
 from fastbird.training.world import World
 

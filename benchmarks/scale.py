@@ -43,7 +43,8 @@ def first_pass(shards: Path, cold: bool) -> list[float]:
     """Crops a second over 40 batches, with the tars in the page cache or dropped from it."""
     from fastbird.devices.toolchain import choose_device
     from fastbird.training.build import build_feed
-    from fastbird.training.job import Job, Options
+    from fastbird.training.job import Job
+    from fastbird.training.options import Options
     from fastbird.training.profile import endless_batches
     from fastbird.training.world import World
 

@@ -16,7 +16,8 @@ from benchmarks.peers.training import plain_step
 from fastbird import host
 from fastbird.devices.toolchain import choose_device
 from fastbird.training.build import build_feed, build_step
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.profile import endless_batches, time_steps
 from fastbird.training.world import World, joined_world
 

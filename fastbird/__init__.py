@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastbird.analysis.detect import detect as detect
     from fastbird.analysis.evaluate import evaluate as evaluate
     from fastbird.analysis.runs import runs as runs
+    from fastbird.analysis.summarize import summarize as summarize
     from fastbird.augment.registry import transform as transform
     from fastbird.batch import Batch as Batch
     from fastbird.cli.demo import demo as demo
@@ -48,6 +49,7 @@ HOMES = {
     "recipes": "recipe.load",
     "runs": "analysis.runs",
     "shard": "shards.shard",
+    "summarize": "analysis.summarize",
     "train": "training.train",
     "transform": "augment.registry",
     "verify": "shards.verify",

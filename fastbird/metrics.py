@@ -100,12 +100,13 @@ def summary(
     """Every metric, over the cells that are `known`. Means skip the classes for which a metric is undefined."""
     classes = classes or by_class(truth, scores, known)
     ranked = without_unknown(scores, known)
+    has_rivals = truth.shape[1] > 1  # a lone class is always first
     return {
         "roc_auc": _mean(classes["roc_auc"]),
         "cmap": _mean(classes["average_precision"]),
         "padded_cmap": _mean(classes["padded_average_precision"]),
         "lrap": lrap(truth, ranked),
-        "top1": top1(truth, ranked),
+        "top1": top1(truth, ranked) if has_rivals else None,
         "row_f1": row_f1(truth, ranked >= threshold),
     }
 

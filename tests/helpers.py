@@ -17,7 +17,8 @@ from fastbird.feed.targets import Targets
 from fastbird.models.scorer import Scorer
 from fastbird.network.classifier import build_classifier
 from fastbird.recipe.schema import TargetsSpec
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 
 ROOT = Path(__file__).parent.parent
 RATE = 32_000

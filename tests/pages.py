@@ -26,17 +26,19 @@ def blocks(page, language):
 
 def shrunk(arguments):
     """With a tiny network for one epoch, in place of what the command asks for."""
+    if "probe" in arguments:
+        return [*arguments, "--epochs", "1"]
     keys = "|".join(map(re.escape, TINY))
     rest = re.sub(rf"--(arch|epochs|batch-size) \S+|--set '?({keys})=\S+", "", shlex.join(arguments))
     return [*shlex.split(rest), *(flag.replace("epochs=2", "epochs=1") for flag in TINY_FLAGS)]
 
 
-def carry_out(program, *arguments):
+def carry_out(shrink, program, *arguments):
     """The exit status. Installing and the benchmarks take too long, so what they name is checked."""
     if program == "torchrun":  # as one rank; training/test_world.py has two
         program, *arguments = arguments[arguments.index("-m") + 1 :]
     if program == "fastbird":
-        return main(shrunk(arguments) if arguments[0] in ("train", "profile") else arguments)
+        return main(shrink(arguments) if arguments[0] in ("train", "profile") else arguments)
     if program == "python":
         usage = python("-m", arguments[1], "--help", TRITON_INTERPRET="0")
         return any(word not in usage for word in arguments if word.startswith("--"))
@@ -46,7 +48,8 @@ def carry_out(program, *arguments):
     return program != "apt" and not os.access(ROOT / program, os.X_OK)
 
 
-def run_page(page):
+def run_page(page, shrink=shrunk, before=lambda words: None):
+    """`before` does what a reader would between the commands."""
     script = "".join(blocks(page, "sh")).replace("1 2 3 4 5", "1 2")
     prelude = "".join(HANDING_OVER.format(name=name) for name in HANDED_OVER)
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -56,8 +59,9 @@ def run_page(page):
             if completion:
                 printed, status = python("-m", "fastbird", _FASTBIRD_COMPLETE=completion), 0
             else:
+                before(words)
                 with redirect_stdout(io.StringIO()) as stdout:
-                    status = int(carry_out(*words))
+                    status = int(carry_out(shrink, *words))
                 printed = stdout.getvalue()
             Path(".stdout").write_text(printed)
             print(status, file=shell.stdin, flush=True)

@@ -2,10 +2,11 @@
 
 import io
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import guano
 import numpy as np
 import polars as pl
 import soundfile
@@ -14,14 +15,14 @@ from fastbird.audio.reader import AudioFile
 from fastbird.errors import FastbirdError, UnreadableAudioError
 from fastbird.files.finding import list_audio
 from fastbird.files.folders import PathLike
-from fastbird.files.ledger import quick_checksum, rows_by_file
-from fastbird.files.tables import normal
+from fastbird.files.ledger import quick_checksum
+from fastbird.files.scored_with import ScoredWith
 from fastbird.labels.matching import match_files
 from fastbird.labels.recordings import FOLDER_MARK, safe_name, stems
 
 log = logging.getLogger(__name__)
 
-CLIP_RATE = 48_000
+_USUAL_RATE = 48_000
 
 
 class ScoredAudio(NamedTuple):
@@ -34,10 +35,9 @@ class ScoredAudio(NamedTuple):
         return found is not None and self.checksum in (None, found)
 
 
-def scored_audio(files: Iterable[str], ledger: pl.DataFrame, audio: PathLike | None) -> dict[str, ScoredAudio]:
-    """The scored files that can be placed: under the folder `audio`, or else where the ledger says."""
-    listed = rows_by_file(ledger)
-    rows = {file: listed.get(normal(file.strip()), {}) for file in files}
+def scored_audio(scored: pl.DataFrame, audio: PathLike | None) -> dict[str, ScoredAudio]:
+    """Those of a season's files that can be placed: under the folder `audio`, or else where the ledger says."""
+    rows = {row["file"]: row for row in scored.select("file", "path", "channel", "checksum").iter_rows(named=True)}
     if audio is None:
         paths = {file: Path(row["path"]) for file, row in rows.items() if row.get("path")}
     else:
@@ -50,15 +50,19 @@ def scored_audio(files: Iterable[str], ledger: pl.DataFrame, audio: PathLike | N
     }
 
 
-def clips(audio: ScoredAudio, times: Sequence[tuple[float, float]]) -> Iterator[tuple[int, np.ndarray]]:
+def clip_rate(model: ScoredWith) -> int:
+    """It holds all that the model heard."""
+    return model.sample_rate if model.high_hz > _USUAL_RATE / 2 else _USUAL_RATE
+
+
+def clips(audio: ScoredAudio, times: Sequence[tuple[float, float]], rate: int) -> Iterator[tuple[int, np.ndarray]]:
     """Each clip with its place in `times`, in one pass that ends with the last of them."""
     waiting = {
-        at: (round(start * CLIP_RATE), round(end * CLIP_RATE), list[np.ndarray]())
-        for at, (start, end) in enumerate(times)
+        at: (round(start * rate), round(end * rate), list[np.ndarray]()) for at, (start, end) in enumerate(times)
     }
     position = 0
     try:
-        for block in AudioFile(audio.path, CLIP_RATE, audio.channel):
+        for block in AudioFile(audio.path, rate, audio.channel):
             for at, (first, last, pieces) in list(waiting.items()):
                 if first < position + len(block):
                     pieces.append(block[max(0, first - position) : last - position].copy())
@@ -72,30 +76,35 @@ def clips(audio: ScoredAudio, times: Sequence[tuple[float, float]]) -> Iterator[
     yield from ((at, np.concatenate(pieces)) for at, (_, _, pieces) in waiting.items() if pieces)
 
 
-def pick_across_scores(windows: pl.DataFrame, count: int) -> pl.DataFrame:
-    """Of one species' windows, those nearest to `count` scores that lie evenly from its lowest to its highest."""
-    if windows.height <= count:
-        return windows
-    scores = windows["score"].to_numpy().astype(np.float64)
-    picked = []
-    for level in np.linspace(scores.max(), scores.min(), count):
-        picked.append(int(np.abs(scores - level).argmin()))
-        scores[picked[-1]] = np.inf
-    return windows[sorted(picked)]
+def with_clip_names(chosen: pl.DataFrame, files: pl.Series) -> pl.DataFrame:
+    """Add each `clip`'s name under the folder. Sites may share file names, so those get their folders."""
+    shared = set(files.filter(stems(files).str.to_lowercase().is_duplicated()))
+    names = []
+    for row in chosen.with_columns(number=pl.int_range(1, pl.len() + 1).over("label")).iter_rows(named=True):
+        source = PurePosixPath(row["file"]).with_suffix("")
+        stem = safe_name(FOLDER_MARK.join(source.parts) if row["file"] in shared else source.name)
+        name = f"{row['score']:.3f}_{row['number']}_{stem}_{row['start']:.1f}s_{row['end']:.1f}s.wav"
+        names.append(f"{safe_name(row['label'])}/{name}")
+    return chosen.select(pl.Series("clip", names, pl.String), pl.all())
 
 
-def review_clips(chosen: pl.DataFrame, audio: Mapping[str, ScoredAudio]) -> Iterator[tuple[str, bytes]]:
-    """Each clip's name under the folder, and its WAV file. Sites may share file names, so those get their folders."""
-    files = pl.Series(list(audio), dtype=pl.String)
-    is_shared = dict(zip(files, stems(files).str.to_lowercase().is_duplicated(), strict=True))
-    numbered = chosen.with_columns(number=pl.int_range(1, pl.len() + 1).over("label"))
-    for (file,), rows in numbered.group_by("file", maintain_order=True):
-        for at, samples in clips(audio[file], rows["start", "end"].rows()):
-            row = rows.row(at, named=True)
-            source = PurePosixPath(file).with_suffix("")
-            stem = safe_name(FOLDER_MARK.join(source.parts) if is_shared[file] else source.name)
-            name = f"{row['score']:.3f}_{row['number']}_{stem}_{row['start']:.1f}s_{row['end']:.1f}s.wav"
+def review_clips(chosen: pl.DataFrame, audio: Mapping[str, ScoredAudio], rate: int) -> Iterator[tuple[str, bytes]]:
+    """Each clip's name, and its WAV file."""
+    for (file,), rows in chosen.group_by("file", maintain_order=True):
+        for at, samples in clips(audio[file], rows["start", "end"].rows(), rate):
             content = io.BytesIO()  # via memory, so that a full disk is an OSError that says so
             peak = max(1.0, float(np.abs(samples).max(initial=0)))
-            soundfile.write(content, samples / peak, CLIP_RATE, "PCM_24", format="WAV")
-            yield f"{safe_name(row['label'])}/{name}", content.getvalue()
+            soundfile.write(content, samples / peak, rate, "PCM_24", format="WAV")
+            yield rows["clip"][at], _with_guano(content.getvalue(), rows["site"][at], rows["datetime"][at])
+
+
+def _with_guano(wav: bytes, site: str | None, datetime: str | None) -> bytes:
+    metadata = guano.GuanoFile()
+    metadata["GUANO|Version"] = "1.0"
+    if site:
+        metadata["Site Name"] = " ".join(site.split())
+    if datetime:
+        metadata["Timestamp"] = guano.parse_timestamp(datetime)
+    text = bytes(metadata.serialize())
+    chunks = wav[8:] + b"\0" * (len(wav) % 2) + b"guan" + len(text).to_bytes(4, "little") + text
+    return b"RIFF" + len(chunks).to_bytes(4, "little") + chunks

@@ -1,7 +1,7 @@
 """Detections in the forms that other tools open."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from fastbird.errors import FastbirdError
 
 class Sheet(NamedTuple):
     name: str  # under the output folder
-    rows: pl.DataFrame
+    parts: Iterable[pl.DataFrame]
     separator: str = ","
     header: bool = True
 
@@ -21,18 +21,20 @@ def _raven(found: pl.DataFrame) -> pl.DataFrame:
     """Raven's columns. `before` is the length of the files that come earlier in the table."""
     return found.select(
         **{
-            "Selection": pl.int_range(1, pl.len() + 1),
+            "Selection": pl.col("number"),
             "View": pl.repeat("Spectrogram 1", pl.len()),
             "Channel": pl.repeat(1, pl.len()),
             "Begin Time (s)": (pl.col("before") + pl.col("start")).round(6),
             "End Time (s)": (pl.col("before") + pl.col("end")).round(6),
-            "Low Freq (Hz)": pl.repeat(0, pl.len()),
-            "High Freq (Hz)": pl.repeat(16_000, pl.len()),
+            "Low Freq (Hz)": pl.col("low_hz"),
+            "High Freq (Hz)": pl.col("high_hz"),
             "Common Name": pl.col("common"),
             "Species Code": pl.col("label"),
             "Confidence": pl.col("score"),
             "Begin Path": pl.col("path"),
             "File Offset (s)": pl.col("start"),
+            "Site": pl.col("site"),
+            "Datetime": pl.col("datetime"),
         }
     )
 
@@ -56,24 +58,31 @@ _FORMS: dict[str, tuple[str, Callable[[pl.DataFrame], pl.DataFrame], str, bool]]
 Format = Literal["csv", "raven", "audacity", "birdnet"]
 
 
-def sheets(format: str, found: pl.DataFrame, seconds: Mapping[str, float], combined: bool) -> Iterator[Sheet]:
-    """The files of one format. `found` has file, start, end, label, score, scientific, common and path."""
-    if format == "csv":
-        yield Sheet(
-            "detections.csv",
-            found.drop("path", *(name for name in ("scientific", "common") if found[name].equals(found["label"]))),
-        )
-        return
+def sheets(format: str, batches: Iterable[pl.DataFrame], files: pl.DataFrame, combined: bool) -> Iterator[Sheet]:
+    """The files of one format. `files` has file and scored_seconds, and each file's events lie in one of the `batches`.
+
+    Those have file, start, end, label, score, scientific, common, site, datetime, path, low_hz and high_hz.
+    """
     ending, rows, separator, header = _FORMS[format]
     if combined:
-        lengths = pl.DataFrame({"file": list(seconds), "seconds": list(seconds.values())})
-        earlier = lengths.select("file", before=pl.col("seconds").cum_sum().shift(fill_value=0))
-        yield Sheet(f"combined{ending}", rows(found.join(earlier, "file", maintain_order="left")), separator)
+        earlier = files.select("file", before=pl.col("scored_seconds").cum_sum().shift(fill_value=0))
+        placed = (found.join(earlier, "file", maintain_order="left") for found in _numbered(batches))
+        yield Sheet(f"combined{ending}", map(rows, placed), separator)
         return
-    found = found.with_columns(before=0.0)
-    by_file = found.partition_by("file", as_dict=True)
-    for file, stem in _stems(list(seconds)).items():
-        yield Sheet(stem + ending, rows(by_file.get((file,), found.clear())), separator, header)
+    stems = _stems(files["file"].to_list())
+    for batch in batches:
+        found = batch.with_columns(before=0.0, number=pl.int_range(1, pl.len() + 1).over("file"))
+        for (file,), own in found.partition_by("file", as_dict=True).items():
+            yield Sheet(stems.pop(str(file)) + ending, [rows(own)], separator, header)
+    nothing = rows(found.clear())
+    yield from (Sheet(stem + ending, [nothing], separator, header) for stem in stems.values())
+
+
+def _numbered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    first = 1
+    for batch in batches:
+        yield batch.with_row_index("number", first)
+        first += batch.height
 
 
 def _stems(files: Sequence[str]) -> dict[str, str]:

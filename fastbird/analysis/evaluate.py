@@ -16,19 +16,23 @@ from pydantic import Field
 from fastbird import metrics
 from fastbird.analysis.clips import ScoredAudio, scored_audio
 from fastbird.analysis.leaks import trained_on
+from fastbird.analysis.review import read_verdicts
 from fastbird.analysis.runs import pooled_out_of_fold
+from fastbird.analysis.season import Season
 from fastbird.analysis.thresholds import find_thresholds
-from fastbird.analysis.truth import Aligned, by_file, by_window
+from fastbird.analysis.truth import Aligned, ScoredFiles, by_clip, by_file, by_window
 from fastbird.audio.reader import expected_seconds
 from fastbird.errors import FastbirdError, some
 from fastbird.files.finding import list_audio
 from fastbird.files.folders import PathLike, as_list
-from fastbird.files.ledger import ledger_path, read_ledger, shortfalls, warn_of_shortfalls
+from fastbird.files.ledger import ledger_path, shortfalls
 from fastbird.files.outputs import writing
-from fastbird.files.scores import classes_of, scores_of
+from fastbird.files.parts import tables_of
+from fastbird.files.scores import classes_of
 from fastbird.files.tables import write_table
 from fastbird.labels import birdnet
-from fastbird.labels.knowledge import Gaps
+from fastbird.labels.folder_names import is_review
+from fastbird.labels.knowledge import PRESENT, Gaps
 from fastbird.labels.matching import match_files, renamed
 from fastbird.labels.metadata import RecordingLabels
 from fastbird.labels.reading import announce, read_labels
@@ -38,14 +42,17 @@ from fastbird.options import checks_options
 
 log = logging.getLogger(__name__)
 
+Labels = TimedLabels | RecordingLabels | pl.DataFrame  # the last are verdicts on clips
+_ACROSS_CLASSES = ("lrap", "top1", "row_f1")  # which a verdict on one class says nothing of
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    level: Literal["window", "file"]
+    level: Literal["window", "file", "clip"]
     rows: int
     metrics: dict[str, float | None]
     by_class: pl.DataFrame  # label, positives, roc_auc, average_precision, padded_average_precision
-    thresholds: pl.DataFrame  # label, threshold, precision, recall, detections, positives
+    thresholds: pl.DataFrame  # label and threshold, with the figures behind it
     trained_on: list[str]  # labelled files that the model trained on, which are left out unless they were to be kept
     partial: list[str]  # from the ledger, as is the next
     skipped: list[str]
@@ -71,70 +78,100 @@ def evaluate(
     audio: PathLike | None = None,
     keep_trained: bool = False,
 ) -> Evaluation:
-    """Metrics by window from timed labels, or by file from a metadata table.
+    """Metrics by window from timed labels, by file from a metadata table, or by clip from a sorted review folder.
 
     With no `truth`, `scores` are runs, whose out-of-fold scores are pooled.
 
-    `threshold` is for row F1. `gaps` says what a window with no label is; by default it is absent in tables that
+    `threshold` is for errors. `gaps` says what a window with no label is; by default it is absent in tables that
     list calls, and unchecked in those that list windows or judge detections. `thresholds` names a CSV to write, of
-    each class's threshold for `precision`, and `report` an HTML page. `audio` is the scored folder, where the ledger
-    does not say. Audio that the model trained on is left out, unless `keep_trained`.
+    each class's threshold for `precision`, which for clips is the probability of being right. `report` names an HTML
+    page. `audio` is the scored folder, where the ledger does not say.
+
+    Audio that the model trained on is left out, unless `keep_trained`.
     """
+    given = [] if isinstance(scores, pl.DataFrame) else as_list(scores)
     has_own_labels = truth is None
-    if not isinstance(scores, pl.DataFrame):
-        scores, truth = _scores_and_truth(as_list(scores), truth)
+    if truth is None and given and all(Path(path).is_dir() for path in given):
+        scores, truth = pooled_out_of_fold(given)
     if truth is None:
         raise FastbirdError("Give the labels with --truth.")
-    _require_apart([scores, truth, taxonomy], [report, thresholds])
+    _require_apart([*tables_of(given), truth, taxonomy], [report, thresholds])
     known = read_taxonomy(Path(taxonomy)) if taxonomy else {}
     truth = truth if isinstance(truth, pl.DataFrame) else Path(truth)
-    if isinstance(scores, pl.DataFrame) or not birdnet.is_results(Path(scores)):
-        frame = _in_names_of(known, scores_of(scores))
-        labels = read_labels(truth, Names(merged(classes_of(frame), known)), label_column)
-    else:
+    labels: Labels
+    if len(given) == 1 and not has_own_labels and birdnet.is_results(Path(given[0])):
         labels = read_labels(truth, Names(known), label_column)
-        frame = _from_birdnet(Path(scores), labels, known, audio)
-    if not has_own_labels:
+        season = Season(frame := _from_birdnet(Path(given[0]), labels, known, audio))
+    elif isinstance(truth, Path) and is_review(truth):
+        season = Season(scores)
+        labels, frame = _reviewed(truth, season, known, precision)
+    else:
+        season = Season(scores)
+        frame = _in_names_of(known, pl.concat(season.batches(), rechunk=False))
+        labels = read_labels(truth, Names(merged(classes_of(frame), known)), label_column)
+    if not (has_own_labels or isinstance(labels, pl.DataFrame)):
         announce(labels, gaps)
-    ledger = read_ledger(scores)
-    warn_of_shortfalls(ledger)
-    sounds = scored_audio(frame["file"].unique(maintain_order=True), ledger, audio)
+    sounds = scored_audio(season.scored_files, audio)
 
     with ExitStack() as stack:
         page, listing = (path and stack.enter_context(writing(Path(path))) for path in (report, thresholds))
         aligned = _aligned(frame, labels, gaps, sounds)
-        aligned, leaked = _without_training_audio(aligned, frame, scores, sounds, keep_trained)
+        aligned, leaked = _without_training_audio(aligned, frame, season.tables, sounds, keep_trained)
         classes = classes_of(frame)
         by_class = metrics.by_class(aligned.truth, aligned.scores, aligned.known)
+        figures = metrics.summary(aligned.truth, aligned.scores, aligned.known, threshold, by_class)
+        is_by_clip = isinstance(labels, pl.DataFrame)
         result = Evaluation(
-            level="window" if isinstance(labels, TimedLabels) else "file",
+            level="clip" if is_by_clip else "window" if isinstance(labels, TimedLabels) else "file",
             rows=len(aligned.truth),
-            metrics=metrics.summary(aligned.truth, aligned.scores, aligned.known, threshold, by_class),
+            metrics=figures | dict.fromkeys(_ACROSS_CLASSES if is_by_clip else ()),
             by_class=pl.DataFrame(
                 {"label": classes, "positives": aligned.truth.sum(axis=0)} | by_class,
                 schema_overrides=dict.fromkeys(by_class, pl.Float64),
             ),
-            thresholds=find_thresholds(aligned, classes, precision),
+            thresholds=_thresholds(aligned, classes, precision, is_by_clip),
             trained_on=leaked,
-            **shortfalls(ledger),
+            **shortfalls(season.ledger),
         )
         if isinstance(listing, Path):
             write_table(result.thresholds, listing)
         if isinstance(page, Path):
-            from fastbird.analysis.report import render
+            from fastbird.analysis.report import Evidence, render
 
-            page.write_text(render(result, aligned, frame, sounds, known, precision), "utf-8")
+            evidence = Evidence(sounds, season.model, _boxes(labels, _files(frame, sounds)))
+            page.write_text(render(result, aligned, frame, evidence, known, threshold, precision), "utf-8")
     return result
 
 
-def _scores_and_truth(
-    paths: list[PathLike], truth: PathLike | pl.DataFrame | None
-) -> tuple[PathLike | pl.DataFrame, PathLike | pl.DataFrame | None]:
-    if truth is None and paths and all(Path(path).is_dir() for path in paths):
-        return pooled_out_of_fold(paths)
-    if len(paths) != 1:
-        raise FastbirdError("Give one scores table with --truth, or runs without it.")
-    return paths[0], truth
+def _reviewed(
+    folder: Path, season: Season, known: dict[str, Taxon], probability: float
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The verdicts, and the scores of the files that they are about."""
+    if probability == 1:
+        raise FastbirdError("No regression reaches a probability of 1. Give a lower --probability.")
+    verdicts = read_verdicts(folder, merged(season.classes, known), season.scored_files["file"])
+    if verdicts.is_empty():
+        raise FastbirdError(f"{folder} has no clip of the scored files in a Positive or Negative folder. Sort some.")
+    return verdicts, pl.concat(batch.join(verdicts, "file", "semi") for batch in season.batches())
+
+
+def _thresholds(aligned: Aligned, classes: list[str], precision: float, is_by_clip: bool) -> pl.DataFrame:
+    if not is_by_clip:
+        return find_thresholds(aligned, classes, precision)
+    from fastbird.analysis.calibration import calibrated_thresholds  # SciPy's statistics are slow to import
+
+    table = calibrated_thresholds(aligned, classes, precision)
+    reviewed = table.filter(pl.col("threshold").is_null(), pl.col("right") + pl.col("wrong") > 0)
+    if without := [f"{label} ({note})" for label, note in reviewed["label", "note"].rows()]:
+        log.warning("%d reviewed species get no threshold: %s", len(without), some(without))
+    return table
+
+
+def _boxes(labels: Labels, files: ScoredFiles) -> pl.DataFrame | None:
+    if not isinstance(labels, TimedLabels):
+        return None
+    calls = labels.spans.filter(verdict=PRESENT).drop_nulls("label")
+    return renamed(calls, match_files(labels.files, files, labels.source), files)
 
 
 def _in_names_of(taxonomy: dict[str, Taxon], scores: pl.DataFrame) -> pl.DataFrame:
@@ -145,7 +182,7 @@ def _in_names_of(taxonomy: dict[str, Taxon], scores: pl.DataFrame) -> pl.DataFra
     return scores.rename({name: ours for name, ours in names.items() if counts[ours] == 1})
 
 
-def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[PathLike | None]) -> None:
+def _require_apart(inputs: Sequence[PathLike | pl.DataFrame | None], outputs: list[PathLike | None]) -> None:
     """An input that fastbird wrote would otherwise count as its own to replace."""
     read = [Path(path) for path in inputs if isinstance(path, str | os.PathLike)]
     taken = {path.resolve() for path in (*read, *(ledger_path(path) for path in read if path.name))}
@@ -155,23 +192,27 @@ def _require_apart(inputs: list[PathLike | pl.DataFrame | None], outputs: list[P
         taken.add(Path(output).resolve())
 
 
-def _aligned(
-    frame: pl.DataFrame, labels: TimedLabels | RecordingLabels, gaps: Gaps | None, sounds: Mapping[str, ScoredAudio]
-) -> Aligned:
+def _files(frame: pl.DataFrame, sounds: Mapping[str, ScoredAudio]) -> ScoredFiles:
     names = frame["file"].unique(maintain_order=True).to_list()
-    files = {name: sounds[name].path for name in names} if len(sounds) == len(names) else names
+    return {name: sounds[name].path for name in names} if all(name in sounds for name in names) else names
+
+
+def _aligned(frame: pl.DataFrame, labels: Labels, gaps: Gaps | None, sounds: Mapping[str, ScoredAudio]) -> Aligned:
+    if isinstance(labels, pl.DataFrame):
+        return by_clip(frame, labels)
+    files = _files(frame, sounds)
     return by_window(frame, labels, gaps, files) if isinstance(labels, TimedLabels) else by_file(frame, labels, files)
 
 
 def _without_training_audio(
-    aligned: Aligned, frame: pl.DataFrame, scores: object, sounds: Mapping[str, ScoredAudio], keep: bool
+    aligned: Aligned, frame: pl.DataFrame, tables: list[Path], sounds: Mapping[str, ScoredAudio], keep: bool
 ) -> tuple[Aligned, list[str]]:
     """The rows that test the model, and the files that do not."""
-    if not isinstance(scores, str | os.PathLike):
+    if not tables:
         return aligned, []
     labelled = aligned.places.select("file", "catalogue").unique("file")
     files = frame.group_by("file").agg(seconds=pl.col("end").max()).join(labelled, "file")
-    if not (leaked := sorted(trained_on(Path(scores), files, sounds))):
+    if not (leaked := sorted(trained_on(tables[0], files, sounds))):
         return aligned, []
     minutes = files.filter(pl.col("file").is_in(leaked))["seconds"].sum() / 60
     amount = f"{len(leaked)} of the {len(files)} labelled files ({minutes:.1f} minutes)"

@@ -1,22 +1,22 @@
 """`evaluate --report`: one HTML page that needs no other file."""
 
-import base64
 import io
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jinja2
 import numpy as np
 import polars as pl
 import scipy.signal
 import soundfile
+import soxr
 
 from fastbird import metrics
-from fastbird.analysis.clips import CLIP_RATE, ScoredAudio, clips
+from fastbird.analysis.clips import ScoredAudio, clip_rate, clips
+from fastbird.analysis.pages import data_address, image_address, render_page, shown_name
 from fastbird.analysis.truth import Aligned
-from fastbird.files.pictures import line_chart, spectrogram_image
+from fastbird.files.pictures import Box, line_chart, spectrogram_chart, spectrogram_image
+from fastbird.files.scored_with import ScoredWith
 from fastbird.labels.taxonomy import Taxonomy
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _CONFUSIONS = 12
 _ERRORS_OF_A_KIND = 8
-_TOP_HZ = 12_000
+_PICTURE_SIZE = 480, 280
+_SOUND_RATE = 48_000
 _TITLES = {
     "roc_auc": "Macro ROC-AUC",
     "cmap": "cmAP",
@@ -35,39 +36,50 @@ _TITLES = {
 }
 
 
+class Evidence(NamedTuple):
+    """What lets a reader see and hear an error."""
+
+    audio: Mapping[str, ScoredAudio]
+    model: ScoredWith
+    boxes: pl.DataFrame | None  # file, start, end, label, low_hz, high_hz
+
+
 def render(
     result: "Evaluation",
     aligned: Aligned,
     scores: pl.DataFrame,
-    audio: Mapping[str, ScoredAudio],
+    evidence: Evidence,
     taxonomy: Taxonomy,
+    threshold: float,
     precision: float,
 ) -> str:
     classes = result.by_class["label"].to_list()
-    names = [
-        f"{taxonomy[name].common} ({name})" if name in taxonomy and taxonomy[name].common else name for name in classes
-    ]
+    names = [shown_name(name, taxonomy) for name in classes]
+    is_wrong = ((aligned.scores >= np.float32(threshold)) != aligned.truth) & aligned.known
+    missed = is_wrong & aligned.truth
+    false_alarms = is_wrong & ~aligned.truth
     errors = {
-        "Missed: labelled, with the lowest scores": _errors(aligned, scores, classes, names, missed=True),
-        "False alarms: not labelled, with the highest scores": _errors(aligned, scores, classes, names, missed=False),
+        f"Missed: labelled, and under {threshold:g}": _errors(aligned, scores, classes, names, missed),
+        f"False alarms: not labelled, and {threshold:g} or more": _errors(
+            aligned, scores, classes, names, false_alarms
+        ),
     }
-    _add_media([error for found in errors.values() for error in found], audio)
-    template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    return (
-        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-        .from_string(template)
-        .render(
-            summary=result.summary(),
-            headline={_TITLES[name]: value for name, value in result.metrics.items()},
-            species=result.by_class.hstack(result.thresholds.drop("label", "positives"))
-            .with_columns(label=pl.Series(names))
-            .to_dicts(),
-            precision=precision,
-            curves=[_curve(name, *aligned.of_class(at)) for at, name in enumerate(names) if aligned.truth[:, at].any()],
-            confusions=_confusions(aligned, names),
-            errors=errors,
-            top_khz=_TOP_HZ // 1000,
-        )
+    _add_media([error for found in errors.values() for error in found], evidence)
+    counts = {"missed": missed.sum(axis=0), "false_alarms": false_alarms.sum(axis=0)}
+    species = result.by_class.hstack(result.thresholds.drop("label", "positives", strict=False))
+    return render_page(
+        "report.html.jinja",
+        model=evidence.model.name,
+        summary=result.summary(),
+        is_review=result.level == "clip",
+        headline={_TITLES[name]: value for name, value in result.metrics.items() if name != "lrap" or len(classes) > 1},
+        species=species.with_columns(label=pl.Series(names), **counts).to_dicts(),
+        threshold=threshold,
+        precision=precision,
+        curves=[_curve(name, *aligned.of_class(at)) for at, name in enumerate(names) if aligned.truth[:, at].any()],
+        confusions=_confusions(aligned, names),
+        errors=errors,
+        slowdown=_slowdown(evidence.model),
     )
 
 
@@ -99,10 +111,12 @@ class _Candidate(NamedTuple):
 
 
 def _errors(
-    aligned: Aligned, scores: pl.DataFrame, classes: list[str], names: list[str], missed: bool
+    aligned: Aligned, scores: pl.DataFrame, classes: list[str], names: list[str], is_error: np.ndarray
 ) -> list[dict[str, Any]]:
     """The worst misses or false alarms. Each class's worst comes before any second, so that none fills the page."""
-    candidates = [each for number in range(len(classes)) for each in _worst_of_class(aligned, number, missed)]
+    candidates = [
+        each for number in range(len(classes)) for each in _worst_of_class(aligned, number, is_error[:, number])
+    ]
     chosen = sorted(candidates)[:_ERRORS_OF_A_KIND]
     errors = []
     for _, _, number, row in sorted(chosen, key=lambda each: each.rightness):
@@ -115,10 +129,9 @@ def _errors(
     return errors
 
 
-def _worst_of_class(aligned: Aligned, number: int, missed: bool) -> list[_Candidate]:
+def _worst_of_class(aligned: Aligned, number: int, is_error: np.ndarray) -> list[_Candidate]:
     scores = aligned.scores[:, number]
-    is_of_this_kind = (aligned.truth[:, number] == missed) & aligned.known[:, number]
-    wrongness = np.where(is_of_this_kind, 1 - scores if missed else scores, 0)
+    wrongness = np.where(is_error, np.abs(aligned.truth[:, number] - scores), 0)
     count = min(_ERRORS_OF_A_KIND, len(wrongness))
     worst_rows = np.argpartition(-wrongness, count - 1)[:count]
     ranked = sorted(worst_rows, key=lambda row: -wrongness[row])
@@ -133,21 +146,43 @@ def _best_window(scores: pl.DataFrame, file: str, label: str) -> dict[str, Any]:
     return windows.sort("score").row(-1, named=True)
 
 
-def _add_media(errors: list[dict[str, Any]], audio: Mapping[str, ScoredAudio]) -> None:
+def _add_media(errors: list[dict[str, Any]], evidence: Evidence) -> None:
     by_file = defaultdict(list)
     for error in errors:
         by_file[error["file"]].append(error)
+    audio = evidence.audio
+    rate = clip_rate(evidence.model)
     for file in (file for file in by_file if file in audio and audio[file].is_as_scored()):
-        for at, samples in clips(audio[file], [(error["start"], error["end"]) for error in by_file[file]]):
-            samples = np.pad(samples, (0, max(0, 2048 - len(samples)))) / max(np.abs(samples).max(initial=0), 1e-9)
-            frequencies, _, power = scipy.signal.spectrogram(samples, CLIP_RATE, "hann", 1024, 512)
-            picture = io.BytesIO()
+        for at, samples in clips(audio[file], [(error["start"], error["end"]) for error in by_file[file]], rate):
+            error = by_file[file][at]
+            samples = samples / max(np.abs(samples).max(initial=0), 1e-9)
+            error["picture"] = _picture(samples, file, error["start"], evidence)
             sound = io.BytesIO()
-            spectrogram_image(np.log(power[frequencies <= _TOP_HZ] + 1e-16), (480, 200)).save(
-                picture, "JPEG", quality=85
-            )
-            soundfile.write(sound, 0.7 * samples, CLIP_RATE, format="MP3")
-            by_file[file][at] |= {
-                name: base64.b64encode(part.getvalue()).decode()
-                for name, part in (("picture", picture), ("sound", sound))
-            }
+            slowed = soxr.resample(samples, rate / _slowdown(evidence.model), _SOUND_RATE)
+            soundfile.write(sound, 0.7 * slowed, _SOUND_RATE, format="MP3")
+            error["sound"] = data_address(sound.getvalue(), "audio/mpeg")
+
+
+def _slowdown(model: ScoredWith) -> int:
+    """Ultrasound is played as a time-expansion detector plays it."""
+    return 10 if model.high_hz > _SOUND_RATE / 2 else 1
+
+
+def _picture(samples: np.ndarray, file: str, start: float, evidence: Evidence) -> str:
+    band = evidence.model.low_hz, evidence.model.high_hz
+    rate = 2 * band[1]
+    samples = soxr.resample(samples, clip_rate(evidence.model), rate)
+    samples = np.pad(samples, (0, max(0, 64 - len(samples))))
+    # Frames about as long as there are frames resolve time and frequency alike.
+    length = int(np.clip(2 ** round(np.log2(2 * np.sqrt(len(samples)))), 32, 4096))
+    frequencies, _, power = scipy.signal.spectrogram(samples, rate, "hann", length, 3 * length // 4, 4 * length)
+    image = spectrogram_image(np.log(power[frequencies >= band[0]] + 1e-16), _PICTURE_SIZE)
+    seconds = start, start + len(samples) / rate
+    boxes = []
+    if evidence.boxes is not None:
+        inside = evidence.boxes.filter(pl.col("start") < seconds[1], pl.col("end") > start, file=file)
+        boxes = [
+            Box(row["label"], (row["start"], row["end"]), (row["low_hz"] or 0, row["high_hz"] or band[1]))
+            for row in inside.to_dicts()
+        ]
+    return spectrogram_chart(image_address(image, "jpeg"), seconds, band, boxes)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from fastbird import metrics
+from fastbird.analysis.review import with_their_windows
 from fastbird.errors import FastbirdError, some
 from fastbird.files.scores import KEY_COLUMNS, classes_of
 from fastbird.labels.knowledge import Gaps, Knowledge, within_recordings
@@ -94,6 +95,21 @@ def by_window(scores: pl.DataFrame, timed: TimedLabels, gaps: Gaps | None, files
         log.warning("Leaving out %d windows that are unchecked, or hold a box with no label", left_out)
     places = scores.select(*KEY_COLUMNS, catalogue=pl.lit(None, pl.String))
     return Aligned(truth, known, scores.drop(KEY_COLUMNS).to_numpy(), places).where(counts)
+
+
+def by_clip(scores: pl.DataFrame, verdicts: pl.DataFrame) -> Aligned:
+    """A row for each reviewed clip, in which only its own species is known."""
+    classes = classes_of(scores)
+    _report_strangers(verdicts["label"], classes)
+    windows = scores.select(KEY_COLUMNS).with_row_index("row")
+    rows = with_their_windows(verdicts.filter(pl.col("label").is_in(classes)), windows, ["file"])
+    if rows.is_empty():
+        raise FastbirdError("No sorted clip lies at a time that has scores.")
+    known = np.zeros((rows.height, len(classes)), bool)
+    known[np.arange(rows.height), class_numbers(rows["label"], classes)] = True
+    places = rows.select(*KEY_COLUMNS, catalogue=pl.lit(None, pl.String))
+    values = scores.drop(KEY_COLUMNS)[rows["row"]].to_numpy()
+    return Aligned(known & rows["is_right"].to_numpy()[:, None], known, values, places)
 
 
 def _report_unmatched(found: Mapping[str, str | None], matched: set, scored: Collection[str], source: str) -> None:

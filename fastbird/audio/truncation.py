@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 _SLACK_SECONDS = 0.2  # encoders' delay and padding
 _SLACK_BYTES = 16
-_LONGEST_HEADER = 1 << 24
+_MOST_CHUNKS = 1000
 _TAGS = (b"ID3", b"id3 ", b"APETAGEX", b"TAG", b"LIST", b"guan", b"iXML")
 _NEAR = 1 << 16
 _LONGEST_OGG_PAGE = 65_307
@@ -21,17 +22,21 @@ class _Samples(NamedTuple):
     size: int
 
 
-def _wav_samples(descriptor: int) -> _Samples | None:
+def riff_chunks(descriptor: int) -> Iterator[tuple[bytes, int, int]]:
+    """A WAV's chunks, each as its kind, and its content's offset and size. Another file has none."""
     head = os.pread(descriptor, 36, 0)
-    if not head.startswith((b"RIFF", b"RF64")):
-        return None
     offset = 12
-    while offset < _LONGEST_HEADER and len(chunk := os.pread(descriptor, 8, offset)) == 8:
-        size = int.from_bytes(chunk[4:], "little")
-        if chunk[:4] == b"data":
-            return _Samples(offset + 8, int.from_bytes(head[28:], "little") if head[12:16] == b"ds64" else size)
+    for _ in range(_MOST_CHUNKS if head.startswith((b"RIFF", b"RF64")) else 0):
+        if offset >= 2**63 or len(chunk := os.pread(descriptor, 8, offset)) < 8:
+            return
+        is_large = chunk[:4] == b"data" and head[12:16] == b"ds64"
+        size = int.from_bytes(head[28:] if is_large else chunk[4:], "little")
+        yield chunk[:4], offset + 8, size
         offset += 8 + size + size % 2
-    return None
+
+
+def _wav_samples(descriptor: int) -> _Samples | None:
+    return next((_Samples(offset, size) for kind, offset, size in riff_chunks(descriptor) if kind == b"data"), None)
 
 
 def runs_to_its_end(file: BinaryIO) -> bool:

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(call: Call) -> int:
     from fastbird.cli.output import logging_to_stderr, print_result
 
-    is_leader = os.environ.get("RANK", "0") == "0"
+    is_leader = os.environ.get("RANK", "0") == "0" or call.function == "predict"  # whose ranks have their own results
     try:
         with logging_to_stderr(quiet=not is_leader), _stopping_on_sigterm():
             result = getattr(fastbird, call.function)(**_keywords(call))
@@ -53,11 +53,16 @@ def _keywords(call: Call) -> dict[str, Any]:
     keywords = dict(call.options)
     if "overrides" in keywords:
         keywords["overrides"] = dict(keywords["overrides"])
-    # From Python, these two write no file unless they are given a name.
+    # From Python, these write no file unless they are given a name.
     if call.function == "predict":
         keywords.setdefault("out", "submission.csv" if keywords.get("format") == "kaggle" else "scores.csv")
-    if call.function == "detect":
-        keywords.setdefault("out", "detections")
+    # Only here, since a program of the user's own may call it on one rank alone.
+    if call.function == "predict" and keywords.get("format") != "kaggle" and "part" not in keywords:
+        from fastbird.files.parts import part_in_environment
+
+        keywords["part"] = part_in_environment()
+    if call.function in ("detect", "summarize"):
+        keywords.setdefault("out", "detections" if call.function == "detect" else "summary")
     return keywords
 
 

@@ -6,7 +6,7 @@ import click
 
 import fastbird
 from fastbird import limits
-from fastbird.cli.parameters import FOLD, NUMBER_OR_FILE, OVERRIDE, WEIGHTS, Command, option
+from fastbird.cli.parameters import DAY, FOLD, NUMBER_OR_FILE, OVERRIDE, WEIGHTS, Command, option
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -35,9 +35,20 @@ _TIMED_LABELS = [
     option("--label-column", metavar="NAME", help="The column of labels, where it has none of the usual names."),
     option("--gaps", type=click.Choice(["absent", "unchecked"]), help="What a stretch with no label is."),
 ]
+_TAXONOMY = option("--taxonomy", type=FILE, help="Common and scientific names of the classes.")
 _NAMES_AND_AUDIO = [
-    option("--taxonomy", type=FILE, help="Common and scientific names of the classes."),
+    _TAXONOMY,
     option("--audio", type=FOLDER, help="The scored folder. By default, where the ledger says."),
+]
+_WHEN_AND_WHERE = [
+    option("--site", metavar="RULE", help="folder (the default), folder:LEVEL, name:REGEX, path:REGEX, or a table."),
+    option("--timezone", metavar="ZONE", help="Of clocks that state none, and of the results: Europe/London or UTC-4."),
+]
+_DETECTING = [
+    click.Argument(["scores"], type=FILE, nargs=-1, required=True),
+    option("--threshold", type=NUMBER_OR_FILE, help="One for all species, or a table of label and threshold."),
+    option("--species", type=FILE, help="Look only for these, one name a line."),
+    *_WHEN_AND_WHERE,
 ]
 _OF_A_MODEL = [
     option("--species", type=FILE, help="Keep only these, one name a line."),
@@ -50,6 +61,7 @@ _TRAINING = [
     option("--epochs", type=COUNT, help="By default, the recipe's."),
     option("--batch-size", type=click.IntRange(min=2), help="By default, the recipe's."),
     option("--window", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="By default, the recipe's."),
+    option("--band", metavar="LOW-HIGH", help="In Hz, as in 30-200 or 15k-120k. The front end is fitted to it."),
     _set("update.lr=3e-4"),
     option("--fold", type=FOLD, help="The fold that validates; all trains a run for each."),
     option("--seed", type=click.IntRange(min=0), help="All chance follows from it."),
@@ -58,7 +70,7 @@ _TRAINING = [
     option("--embedder", type=FILE, help="For probe: BirdNET v2.4's TFLite file, or an ONNX or OpenVINO model."),
     option("--embedder-rate", type=click.IntRange(*limits.SAMPLE_RATES), help="That it takes, unless it is BirdNET."),
     option("--init", type=FOLDER, help="A run to start from. Its head carries over by class name."),
-    option("--extra", type=FOLDER, multiple=True, help="A further labelled shard set, which never validates."),
+    option("--extra", type=FOLDER, multiple=True, help="A further labelled set, or sorted clips. It never validates."),
     option("--noise", type=FOLDER, help="A shard set of bird-free background."),
     option("--unlabelled", type=FOLDER, help="A shard set of soundscapes, for cad and noisy-student."),
     option("--validate", type=FOLDER, help="A labelled shard set that validates in place of the fold."),
@@ -75,7 +87,7 @@ _TRAINING = [
 
 _command(
     "shard",
-    "Pack a folder of recordings into a shard set.",
+    "Pack a folder of recordings into a shard set, or add its new ones.",
     option("--src", type=FOLDER, required=True, help="The recordings."),
     option("--out", type=FOLDER, help="By default, shards/<name of --src>."),
     option("--metadata", type=FILE, help="Labels. By default BirdCLEF's table beside --src, else folder names."),
@@ -90,7 +102,8 @@ _command(
     ),
     option("--classes", type=FILE, help="The classes in order. By default, taxonomy.csv or sample_submission.csv."),
     option("--codec", type=click.Choice(["flac", "wav"]), help="wav is about twice the size, and needs no decoding."),
-    option("--sample-rate", type=click.IntRange(*limits.SAMPLE_RATES), help="In Hz."),
+    option("--sample-rate", type=click.IntRange(*limits.SAMPLE_RATES), help="In Hz. By default 32000."),
+    option("--band", metavar="LOW-HIGH", help="In Hz, as in 15k-120k. It chooses a sample rate that holds it."),
     option("--max-seconds", type=click.FloatRange(min=1), help="Keep only the start of longer recordings."),
     option("--workers", type=COUNT, help="Processes. By default, one for each core."),
     option("--strict", is_flag=True, help="Stop at a file that cannot be used whole."),
@@ -149,6 +162,8 @@ _command(
     ),
     option("--device", metavar="NAME", help=DEVICE_OF_A_RUN),
     option("--strict", is_flag=True, help="Stop at a file that cannot be read whole."),
+    *_WHEN_AND_WHERE,
+    option("--part", metavar="I/N", help="Score this share of the files. By default, as torchrun or SLURM says."),
     option("--format", type=click.Choice(["scores", "kaggle"]), help="A scores table, or a submission."),
     option("--sample", type=FILE, help="The sample submission. By default, the one beside PATHS."),
     option("--blend", type=BLEND, help="Of an ensemble in a submission. By default, as exported."),
@@ -158,11 +173,17 @@ _command(
     "evaluate",
     "Compare a scores table, or BirdNET's results, with labels; or pool the out-of-fold scores of runs.",
     click.Argument(["scores"], type=FILE_OR_FOLDER, nargs=-1, required=True),
-    option("--truth", type=FILE_OR_FOLDER, help="Timed labels, or a metadata table. Runs have their own."),
+    option("--truth", type=FILE_OR_FOLDER, help="Timed labels, a metadata table, or sorted clips."),
     *_TIMED_LABELS,
-    option("--threshold", type=click.FloatRange(0, 1), help="For row F1."),
+    option("--threshold", type=click.FloatRange(0, 1), help="For row F1, and the report's errors."),
     option("--thresholds", type=FILE, help="Write each species' threshold for --precision, as CSV."),
-    option("--precision", type=click.FloatRange(0, 1, min_open=True), help="That --thresholds are to reach."),
+    option(
+        "--precision",
+        "--probability",
+        "precision",
+        type=click.FloatRange(0, 1, min_open=True),
+        help="That --thresholds are to reach; from clips, the probability of being right.",
+    ),
     option("--keep-trained", is_flag=True, help="Also count audio that the model trained on."),
     option("--report", type=FILE, help="Write an HTML page of tables, curves and the worst errors."),
     *_NAMES_AND_AUDIO,
@@ -170,16 +191,25 @@ _command(
 _command(
     "detect",
     "Turn scores into detections and review clips.",
-    click.Argument(["scores"], type=FILE),
-    option("--threshold", type=NUMBER_OR_FILE, help="One for all species, or a table of label and threshold."),
-    option("--species", type=FILE, help="Look only for these, one name a line."),
+    *_DETECTING,
     option("--no-merge", "merge", flag_value=False, help="Keep neighbouring windows apart."),
     option("--format", type=click.Choice(["csv", "raven", "audacity", "birdnet"]), help="Of the detections."),
     option("--combined", is_flag=True, help="One Raven or BirdNET table for all files."),
     option("--out", type=FOLDER, help="By default, detections."),
     option("--clips", type=FOLDER, help="Also write clips to review."),
-    option("--clips-per-species", type=COUNT, help="At most."),
+    option("--clips-by", type=click.Choice(["scores", "site-day"]), help="Across scores, or each site and day's best."),
+    option("--clips-per-species", type=COUNT, help="At most. By default 20 across scores, and all by site and day."),
     *_NAMES_AND_AUDIO,
+)
+_command(
+    "summarize",
+    "Turn a season's scores into activity, detection histories and a page.",
+    *_DETECTING,
+    option("--occasion-days", type=COUNT, help="The length of an occasion in the histories."),
+    option("--first-day", type=DAY, help="Of the season. By default, the first with audio."),
+    option("--last-day", type=DAY, help="By default, the last with audio."),
+    _TAXONOMY,
+    option("--out", type=FOLDER, help="By default, summary."),
 )
 _command(
     "annotate",

@@ -4,6 +4,7 @@ import ast
 import tomllib
 from collections import Counter
 from collections.abc import Callable
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ def function_defaults(name: str) -> dict[str, Any]:
     function = _definition(fastbird.HOMES[name], name)
     defaults = dict(zip((each.arg for each in function.args.kwonlyargs), function.args.kw_defaults, strict=True))
     if function.args.kwarg:
-        fields = [each for each in _definition("training.job", "Options").body if isinstance(each, ast.AnnAssign)]
+        fields = [each for each in _definition("training.options", "Options").body if isinstance(each, ast.AnnAssign)]
         defaults |= {ast.unparse(field.target): field.value for field in fields}
     return {name: value.value for name, value in defaults.items() if isinstance(value, ast.Constant)}
 
@@ -119,6 +120,7 @@ def _override(text: str) -> tuple[str, Any]:
 
 
 FOLD = _Parsed(f"0..{limits.FOLDS - 1}|none|all", _fold)
+DAY = _Parsed("YYYY-MM-DD", date.fromisoformat)
 NUMBER_OR_FILE = _Parsed("NUMBER|FILE", _number_or_file)
 WEIGHTS = _Parsed("A,B,...|fit", _weights)
 OVERRIDE = _Parsed("KEY=VALUE", _override)

@@ -136,8 +136,9 @@ def _float_model(
         log.info("Converting %s", run.path)
         scorer = run.scorer()
         if run.embedder:
-            window = {"sample_rate": scorer.sample_rate, "window_samples": scorer.window_samples}
-            spectrogram = Spectrogram(embedder=run.embedder.source, **window)
+            spectrogram = Spectrogram(
+                embedder=run.embedder.source, sample_rate=scorer.sample_rate, window_samples=scorer.window_samples
+            )
             converted = convert_probe(scorer, runs[0].classes, run.embedder.graph)
         else:
             # What follows the mel power is in the graph, and may differ.

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fastbird.audio.band import Band
 from fastbird.errors import FastbirdError, some
 from fastbird.feed import crop_ranges
 from fastbird.feed.balance import draws_an_epoch
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _UNLABELLED_STREAM = 1
 _NOISE_STREAM = 2
+_NARROW_SHARE = 0.1
 
 
 class Sources:
@@ -157,7 +159,7 @@ class Sources:
         if rate != recipe.frontend.sample_rate:
             raise FastbirdError(
                 f"{main.path} is at {rate} Hz and the recipe at {recipe.frontend.sample_rate} Hz. "
-                f"Add --set frontend.sample_rate={rate}."
+                f"Add --band {main.band_of_boxes or 'LOW-HIGH'}, or --set frontend.sample_rate={rate}."
             )
         for data in (self.pool.sets[number] for number in sorted({*self._labelled_sets, self.validation_set})):
             if data.manifest.labelling == "none":
@@ -181,14 +183,21 @@ class Sources:
     def _require_audible(self) -> None:
         frontend = self.recipe.frontend
         boxes = self._boxes()
+        suggested = Band.around(boxes, frontend.sample_rate / 2)
         if (lost := boxes_outside(boxes, frontend.f_min, frontend.top_hz)).height:
             low_hz = min(frontend.f_min, lost["low_hz"].to_numpy().min())
             high_hz = min(max(frontend.top_hz, lost["high_hz"].to_numpy().max()), frontend.sample_rate / 2)
             raise FastbirdError(
                 f"{lost.height} boxes of {some(lost['label'].unique().sort())} lie outside the {frontend.f_min:g} to "
-                f"{frontend.top_hz:g} Hz that the front end hears. Add --set frontend.f_min={math.floor(low_hz)} "
-                f"--set frontend.f_max={math.floor(high_hz)}."
+                f"{frontend.top_hz:g} Hz that the front end hears. Add --band {suggested}, or "
+                f"--set frontend.f_min={math.floor(low_hz)} --set frontend.f_max={math.floor(high_hz)}."
             )
+        if (
+            suggested
+            and not self.recipe.is_probe
+            and suggested.high_hz - suggested.low_hz < _NARROW_SHARE * (frontend.top_hz - frontend.f_min)
+        ):
+            log.warning("The boxes fill little of the front end's band. --band %s would suit them", suggested)
 
     def _boxes(self) -> pl.DataFrame:
         spans = pl.concat(self.pool.sets[number].verdicts for number in self._labelled_sets)

@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fastbird.errors import FastbirdError
 from fastbird.files.folders import PathLike
@@ -29,6 +30,10 @@ class Listing:
     audio: dict[str, Path] = field(default_factory=dict)
     others: dict[str, Path] = field(default_factory=dict)
     problems: dict[str, tuple[Path, str]] = field(default_factory=dict)  # what is or may hold audio, and is not read
+
+    def only(self, wanted: Callable[[str], bool]) -> "Listing":
+        groups: list[Any] = [self.audio, self.others, self.problems]
+        return Listing(self.root, *({name: each for name, each in group.items() if wanted(name)} for group in groups))
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:

@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
@@ -63,6 +63,11 @@ def locked(lock_file: Path, output: Path) -> Iterator[None]:
         raise FastbirdError(f"Another command is writing {output}. Wait, or choose another --out.") from None
     with held:
         yield
+
+
+def writing_again(folder: Path) -> AbstractContextManager[None]:
+    """Become the only writer of a finished folder."""
+    return locked(folder / _LOCK, folder)
 
 
 def inside(folder: Path, name: str) -> Path:

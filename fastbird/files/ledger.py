@@ -3,12 +3,15 @@
 import hashlib
 import logging
 import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from fastbird.errors import some
-from fastbird.files.tables import normal, read_table
+from fastbird.files.tables import from_text, read_table
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +24,20 @@ LEDGER = pl.Schema(
         "path": pl.String(),
         "channel": pl.Int64(),  # null for the channels' mean
         "checksum": pl.String(),
+        "site": pl.String(),
+        "datetime": pl.String(),  # of its start, with an offset
+        "clock": pl.String(),  # the same as the recorder wrote it, which may have none
+        "timezone": pl.String(),  # that `predict` was given
+        "silent": pl.String(),  # the rows that hold one value throughout, in seconds, as in "0-5 20-35"
     }
 )
 _CHECKED_BYTES = 1 << 16
+
+
+def ledger_of(rows: Sequence[Sequence[object]]) -> pl.DataFrame:
+    """From rows that have the first columns, up to `checksum`."""
+    given = pl.DataFrame(rows, dict(islice(LEDGER.items(), 7)), orient="row")
+    return pl.concat([pl.DataFrame(schema=LEDGER), given], how="diagonal")
 
 
 def ledger_path(scores: Path) -> Path:
@@ -34,15 +48,14 @@ def read_ledger(scores: object) -> pl.DataFrame:
     """Empty for scores that are no file, or have no ledger."""
     if not (isinstance(scores, str | os.PathLike) and Path(scores).name and ledger_path(Path(scores)).is_file()):
         return pl.DataFrame(schema=LEDGER)
+    with suppress(pl.exceptions.PolarsError):  # as it was written, it may have millions of rows
+        written = pl.read_csv(ledger_path(Path(scores)), schema_overrides=LEDGER, glob=False)
+        if written.schema == LEDGER and written.height and written["file"].is_not_null().all():
+            return written.with_columns(from_text(pl.col(pl.String)))
     table = read_table(ledger_path(Path(scores)), ["file", "path"], exact=True)
     columns = {name: table.text(name, required=name == "file") for name in LEDGER}
     columns["seconds"] = columns["seconds"].str.replace(",", ".")
     return pl.DataFrame(columns).cast(LEDGER, strict=False)
-
-
-def rows_by_file(ledger: pl.DataFrame) -> dict[str, dict]:
-    """Under names as a scores table gives them once it is read."""
-    return {normal(row["file"]): row for row in ledger.iter_rows(named=True)}
 
 
 def quick_checksum(path: Path) -> str | None:

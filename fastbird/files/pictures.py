@@ -1,7 +1,8 @@
-"""Small pictures: line charts as SVG, and spectrograms as images."""
+"""Small pictures: charts as SVG, and spectrograms as images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -40,6 +41,72 @@ def line_chart(title: str, x_label: str, x: Sequence[float], y: Sequence[float],
     )
     width, height = CHART_SIZE
     return f'<svg width="{width}" height="{height}" font-size="12" fill="#555">{"".join(parts)}</svg>'
+
+
+def bar_chart(title: str, values: np.ndarray, labels: Mapping[int, str]) -> str:
+    """An `<svg>` element, with `labels` under some of the bars. A NaN is marked as a gap."""
+    top = _range([0, np.nanmax(values)])[1]
+    width = (_RIGHT - _LEFT) / len(values)
+    parts = [f'<text x="{_LEFT}" y="16">{escape(title)}</text>']
+    for at, value in enumerate(values):
+        height = (_BOTTOM - _TOP) * (1 if np.isnan(value) else value / top)
+        box = f'x="{_LEFT + at * width:.2f}" y="{_BOTTOM - height:.1f}" width="{width:.2f}" height="{height:.1f}"'
+        parts += [f'<rect {box} fill="{"#fbe4e2" if np.isnan(value) else "#1f6fb2"}"/>'] if height else []
+    across = {_LEFT + (at + 0.5) * width: text for at, text in labels.items()}
+    down = {_BOTTOM + share * (_TOP - _BOTTOM): _short(share * top) for share in (0, 0.5, 1)}
+    size = f'width="{CHART_SIZE[0] + 6}" height="{_BOTTOM + 22}"'
+    parts += _axes(across, down)
+    return f'<svg {size} font-size="12" fill="#555" shape-rendering="crispEdges">{"".join(parts)}</svg>'
+
+
+class Box(NamedTuple):
+    label: str
+    seconds: Range
+    hz: Range
+
+
+def spectrogram_chart(image_address: str, seconds: Range, hz: Range, boxes: Sequence[Box]) -> str:
+    """An `<svg>` element: a picture of that stretch and band, with axes, and the parts of `boxes` that lie in it."""
+    unit, unit_name = (1000, "kHz") if hz[1] > 2000 else (1, "Hz")
+    area = f'x="{_LEFT}" y="{_TOP}" width="{_RIGHT - _LEFT}" height="{_BOTTOM - _TOP}"'
+    parts = [
+        f'<image {area} preserveAspectRatio="none" href="{image_address}"/>',
+        f'<text x="{_LEFT - 6}" y="16" text-anchor="end">{unit_name}</text>',
+        f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_BOTTOM + 32}" text-anchor="middle">seconds</text>',
+    ]
+    for box in boxes:
+        left, right = np.interp(box.seconds, seconds, (_LEFT, _RIGHT)).round(1)
+        bottom, top = np.interp(box.hz, hz, (_BOTTOM, _TOP)).round(1)
+        parts += [
+            f'<path class="box" d="M{left} {top}H{right}V{bottom}H{left}Z" fill="none" stroke="#5ff"/>',
+            f'<text x="{min(left + 2, _RIGHT - 50)}" y="{max(top - 3, _TOP + 10)}" font-size="10" fill="#5ff">'
+            f"{escape(box.label[:16])}</text>",
+        ]
+    across = {float(np.interp(at, seconds, (_LEFT, _RIGHT))): f"{at:.10g}" for at in _round_values(seconds)}
+    down = {float(np.interp(at, hz, (_BOTTOM, _TOP))): f"{at / unit:g}" for at in _round_values(hz)}
+    size = "{} {}".format(*CHART_SIZE)
+    return f'<svg viewBox="0 0 {size}" font-size="12" fill="#555">{"".join(parts + _axes(across, down))}</svg>'
+
+
+def _axes(across: Mapping[float, str], down: Mapping[float, str]) -> list[str]:
+    """Ticks and their texts, by position."""
+    ticks = [*(f"M{x:.1f} {_BOTTOM}v4" for x in across), *(f"M{_LEFT} {y:.1f}h-4" for y in down)]
+    return [
+        f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}{"".join(ticks)}" fill="none" stroke="#999"/>',
+        *(f'<text x="{x:.1f}" y="{_BOTTOM + 17}" text-anchor="middle">{text}</text>' for x, text in across.items()),
+        *(f'<text x="{_LEFT - 6}" y="{y + 4:.1f}" text-anchor="end">{text}</text>' for y, text in down.items()),
+    ]
+
+
+def _round_values(limits: Range) -> np.ndarray:
+    """Up to six multiples of 1, 2 or 5 times a power of ten."""
+    span = limits[1] - limits[0]
+    step = next(step for step in 10 ** np.floor(np.log10(span / 5)) * np.array([1, 2, 5, 10]) if span / step < 5.01)
+    return np.arange(np.ceil(limits[0] / step - 1e-6), np.floor(limits[1] / step + 1e-6) + 1) * step + 0.0
+
+
+def _short(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def charts_file(charts: Sequence[str]) -> str:

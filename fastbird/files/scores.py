@@ -2,22 +2,25 @@
 
 import csv
 import logging
-import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from fastbird import limits
 from fastbird.errors import FastbirdError, some
-from fastbird.files.folders import PathLike
-from fastbird.files.tables import from_text, header_from_text, read_table, write_table
+from fastbird.files.spool import Spool
+from fastbird.files.tables import from_text, header_from_text, read_table, write_tables
 
 log = logging.getLogger(__name__)
 
 KEY_COLUMNS = ("file", "start", "end")
+_CELLS_A_BATCH = 8_000_000
+_BYTES_READ_WHOLE = {".parquet": 16_000_000}
 _NOTES = {"note", "notes", "comment", "comments", "valid", "correct", "checked", "reviewed", "verified"}
 
 
@@ -44,11 +47,43 @@ def read_parquet(path: Path) -> pl.DataFrame:
         raise FastbirdError(f"{path} is not a readable Parquet file.") from error
 
 
-def scores_of(scores: PathLike | pl.DataFrame) -> pl.DataFrame:
-    frame = checked_scores(scores, "the table") if isinstance(scores, pl.DataFrame) else read_scores(Path(scores))
-    if frame.is_empty():
-        raise FastbirdError("The scores table has no rows.")
-    return frame
+def score_batches(path: Path, keys_only: bool = False) -> Iterator[pl.DataFrame]:
+    """A table of any size. A large one comes in batches that split no file, if its files' rows lie together.
+
+    With `keys_only`, the classes may be left out.
+    """
+    if not path.is_file() or path.stat().st_size <= _BYTES_READ_WHOLE.get(path.suffix.lower(), limits.TABLE_BYTES):
+        yield read_scores(path)
+        return
+    held = None
+    try:
+        for piece in (_parquet_pieces if path.suffix.lower() == ".parquet" else _csv_pieces)(path, keys_only):
+            rows = (checked_times if keys_only else checked_scores)(piece, str(path))
+            rows = rows if held is None else pl.concat([held, rows])
+            whole_files = int((rows["file"] == rows["file"][-1]).arg_max() or 0)
+            yield rows[:whole_files]
+            held = rows[whole_files:]
+    except (pl.exceptions.PolarsError, ValueError, csv.Error) as error:
+        raise FastbirdError(f"{path} is damaged, or is too large to read unless it is as predict wrote it.") from error
+    if held is not None:
+        yield held
+
+
+def _parquet_pieces(path: Path, keys_only: bool) -> Iterator[pl.DataFrame]:
+    table = pl.scan_parquet(path.resolve(), glob=False).select(KEY_COLUMNS if keys_only else pl.all())
+    rows = max(1, _CELLS_A_BATCH // len(table.collect_schema()))
+    for first in range(0, table.select(pl.len()).collect().item(), rows):
+        yield table.slice(first, rows).collect()
+
+
+def _csv_pieces(path: Path, keys_only: bool) -> Iterator[pl.DataFrame]:
+    """Read by us, since polars would map the whole file."""
+    with path.open("rb") as file:
+        schema = _schema_as_written(file.readline().decode())
+        while piece := file.read(_CELLS_A_BATCH * 4) + file.readline():
+            while piece.count(b'"') % 2 and (rest := file.readline()):  # a line break in a name
+                piece += rest
+            yield _rows_as_written(piece, schema, skip_rows=0, keys_only=keys_only)
 
 
 def read_scores(path: Path) -> pl.DataFrame:
@@ -67,18 +102,25 @@ def read_scores(path: Path) -> pl.DataFrame:
 
 def _as_written(path: Path) -> pl.DataFrame:
     """A CSV exactly as `predict` writes it, which can run to gigabytes. Anything else raises."""
-    with path.open(encoding="utf-8", newline="") as file:
-        names = [header_from_text(name) for name in next(csv.reader(file), [])]
-    if (
-        tuple(names[:3]) != KEY_COLUMNS
-        or len(set(names)) < len(names)
-        or any(name != name.strip() or not name for name in names)
-    ):
-        raise ValueError(path)
-    schema = dict.fromkeys(names, pl.Float32) | {"file": pl.String, "start": pl.Float64, "end": pl.Float64}
-    scores = pl.scan_csv(path, schema=schema, has_header=False, skip_rows=1, glob=False).collect(engine="streaming")  # type: ignore[arg-type]
+    with path.open("rb") as file:
+        return _rows_as_written(path, _schema_as_written(file.readline().decode()), skip_rows=1)
+
+
+def _schema_as_written(header: str) -> dict[str, Any]:
+    names = [header_from_text(name) for name in next(csv.reader([header]), [])]
+    is_plain = all(name and name == name.strip() for name in names)
+    if tuple(names[:3]) != KEY_COLUMNS or len(set(names)) < len(names) or not is_plain:
+        raise ValueError(header)
+    return dict.fromkeys(names, pl.Float32) | {"file": pl.String, "start": pl.Float64, "end": pl.Float64}
+
+
+def _rows_as_written(
+    source: Path | bytes, schema: dict[str, Any], skip_rows: int, keys_only: bool = False
+) -> pl.DataFrame:
+    table = pl.scan_csv(source, schema=schema, has_header=False, skip_rows=skip_rows, glob=False)
+    scores = table.select(KEY_COLUMNS if keys_only else pl.all()).collect(engine="streaming")
     if scores.is_empty() or any(column.has_nulls() for column in scores):  # to polars, a lone CR ends no line
-        raise ValueError(path)
+        raise ValueError
     return scores.with_columns(from_text(pl.col("file").str.strip_chars()))
 
 
@@ -111,7 +153,8 @@ def checked_scores(scores: pl.DataFrame, source: str) -> pl.DataFrame:
         raise FastbirdError(f"{source} needs the columns file, start and end, then one for each class.")
     require_class_names(classes)
     scores = scores.cast(dict.fromkeys(classes, pl.Float32), strict=False)
-    if bad := [name for name in classes if not scores[name].is_between(0, 1).fill_null(False).all()]:
+    in_range = scores.select(pl.col(classes).is_between(0, 1).fill_null(False).all()).row(0, named=True)
+    if bad := [name for name in classes if not in_range[name]]:
         raise FastbirdError(f"{source}: the scores of {some(bad)} are not all probabilities from 0 to 1.")
     return checked_times(scores, source)
 
@@ -130,16 +173,12 @@ def checked_times(scores: pl.DataFrame, source: str) -> pl.DataFrame:
 def write_parts(parts: Iterable[pl.DataFrame], path: Path, suffix: str, metadata: dict[str, str] | None = None) -> None:
     """Write a table whose parts come one by one, as `.csv` or `.parquet`."""
     if suffix == ".csv":
-        with path.open("wb") as file:
-            for number, part in enumerate(parts):
-                write_table(part, file, header=number == 0)
+        write_tables(parts, path)
         return
-    # Polars writes Parquet in one go, so the parts wait in a nameless file, which a kill cannot leave behind.
-    with tempfile.TemporaryFile(dir=path.parent) as waiting, path.open("wb") as file:
-        sizes = []
-        for part in parts:
-            sizes.append(waiting.write(part.write_ipc(None).getbuffer()))
-            schema = part.schema
-        waiting.seek(0)
-        stream = register_io_source(lambda *_: (pl.read_ipc(waiting.read(size)) for size in sizes), schema=schema)
+    waiting = Spool(path.parent)  # since polars writes Parquet in one go
+    for part in parts:
+        waiting.add(part)
+        schema = part.schema
+    with path.open("wb") as file:
+        stream = register_io_source(lambda *_: iter(waiting), schema=schema)
         stream.sink_parquet(file, row_group_size=16_384, metadata=metadata)

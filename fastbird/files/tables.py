@@ -40,7 +40,9 @@ def header_from_text(name: str) -> str:
     return re.sub(_ESCAPED_FORMULA, r"\1", name)
 
 
-def write_table(frame: pl.DataFrame, file: Path | BinaryIO, header: bool = True, separator: str = ",") -> None:
+def write_table(
+    frame: pl.DataFrame, file: Path | BinaryIO, header: bool = True, separator: str = ",", missing: str = ""
+) -> None:
     """CSV, or with a tab the unquoted lines that Raven and Audacity read."""
     cells = as_text(pl.col(pl.String))
     quoting: Literal["necessary", "never"] = "necessary"
@@ -48,7 +50,14 @@ def write_table(frame: pl.DataFrame, file: Path | BinaryIO, header: bool = True,
         cells = cells.str.replace_all(r"[\t\r\n]", " ").str.replace('^"', "'\"")
         quoting = "never"
     safe = frame.with_columns(cells).rename(header_as_text)
-    safe.write_csv(file, include_header=header, separator=separator, quote_style=quoting)
+    safe.write_csv(file, include_header=header, separator=separator, quote_style=quoting, null_value=missing)
+
+
+def write_tables(parts: Iterable[pl.DataFrame], path: Path, header: bool = True, separator: str = ",") -> None:
+    """One table, whose parts come one by one."""
+    with path.open("wb") as file:
+        for number, part in enumerate(parts):
+            write_table(part, file, header and not number, separator)
 
 
 def normal(text: str) -> str:

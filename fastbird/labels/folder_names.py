@@ -1,7 +1,7 @@
 """Labels from folder names, with BirdNET's conventions for training folders and reviewed clips."""
 
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
@@ -16,7 +16,7 @@ _VERDICTS = {"positive": "", "negative": "-"}
 
 def from_folders(files: Iterable[str], root_name: str, names: Names) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Rows of file, primary, secondary, absent and source; and why the other files are left out."""
-    placed = {file: _species_and_verdict(PurePosixPath(normal(file)).parts[:-1], root_name) for file in files}
+    placed = {file: species_and_verdict(PurePosixPath(normal(file)).parts[:-1], root_name) for file in files}
     is_under_review = any(verdict is not None for _, verdict in placed.values())
     sources = clip_sources(pl.Series(list(placed), dtype=pl.String))
     rows = []
@@ -42,7 +42,14 @@ def is_reviewed_clip(files: pl.Series) -> pl.Series:
     return files.str.contains(r"(?i)(^|/)(positive|negative)/")
 
 
-def _species_and_verdict(folders: tuple[str, ...], root_name: str) -> tuple[str | None, str | None]:
+def is_review(folder: Path) -> bool:
+    """Whether it holds clips to be sorted by verdict."""
+    is_sorted = any(path.name.casefold() in _VERDICTS for depth in ("*/", "*/*/") for path in folder.glob(depth))
+    return is_sorted or ((folder / "index.csv").is_file() and any(folder.glob("*/*s_*s.wav")))
+
+
+def species_and_verdict(folders: tuple[str, ...], root_name: str) -> tuple[str | None, str | None]:
+    """The verdict is "" in `Positive/`, "-" in `Negative/`, and otherwise None."""
     verdicts = [_VERDICTS[name.casefold()] for name in folders if name.casefold() in _VERDICTS]
     others = [name for name in folders if name.casefold() not in _VERDICTS]
     if not verdicts:

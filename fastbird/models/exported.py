@@ -86,10 +86,11 @@ class Model(Scorer):
         self.sample_rate = self.manifest.sample_rate
         self.window_samples = self.manifest.window_samples
         self.identity = hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
-        frontends = (member.recipe.get("frontend", {}) for member in self.manifest.members)
-        self.lowest_rate = self.manifest.lowest_rate or max(
-            FrontendSpec.model_validate(frontend, strict=False).lowest_rate() for frontend in frontends
-        )
+        self.name = self.path.resolve().name
+        stored = (member.recipe.get("frontend", {}) for member in self.manifest.members)
+        frontends = [FrontendSpec.model_validate(frontend, strict=False) for frontend in stored]
+        self.lowest_rate = self.manifest.lowest_rate or max(each.lowest_rate() for each in frontends)
+        self.band = min(each.f_min for each in frontends), max(each.top_hz for each in frontends)
         self.shares = np.array([member.share for member in self.manifest.members])
         framed = [member.spectrogram.seconds for member in self.manifest.members if member.reads_frames]
         self.reach_seconds = reach_of(min(framed, default=0), ROW_SECONDS)

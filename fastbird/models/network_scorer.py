@@ -61,6 +61,8 @@ class NetworkScorer(Scorer):
         self.reads_frames = recipe.network.head.kind == "sound-event" and self._seconds > ROW_SECONDS
         self.reach_seconds = reach_of(self._seconds, ROW_SECONDS) if self.reads_frames else 0.0
         self.device = next(network.parameters()).device
+        self.is_on_gpu = self.device.type == "cuda"
+        self.band = recipe.frontend.f_min, recipe.frontend.top_hz
         self.frontend = frontend_for(recipe, embedder).to(self.device)
         self.tail = "align" if embedder else "repeat"
 

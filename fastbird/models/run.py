@@ -174,14 +174,16 @@ class Run:
     def scorer(self, device: str = "cpu") -> NetworkScorer:
         network = self.network().to(choose_device(device))
         scorer = NetworkScorer(network, self.recipe, self.classes, self.weights_sha256, self.learnt, self.embedder)
+        scorer.name = self.path.resolve().name
         scorer.lowest_rate = self.lowest_rate
         return scorer
 
     def data(self) -> ShardSet:
         """The shard set that it was trained on: where it was then, or in `shards/`."""
+        fingerprint = self.manifest.identity.inputs.get("data")
         for path in (self.path / self.manifest.data_path, *sorted(DEFAULT_ROOT.glob("*"))):
             try:
-                if (data := ShardSet(path)).fingerprint == self.manifest.identity.inputs.get("data"):
+                if (data := ShardSet(path).as_of([fingerprint])).fingerprint == fingerprint:
                     return data
             except FastbirdError:
                 continue

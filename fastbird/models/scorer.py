@@ -27,6 +27,9 @@ class Scorer(ABC):
     # How a short last row fills its window: by repeating, by reaching back to end with the file, or with silence.
     tail: Literal["repeat", "align", "pad"] = "repeat"
     reach_seconds = 0.0  # how far from its own row a pass can score others
+    name: str | None = None  # for people
+    band: tuple[float, float] | None = None  # that it hears, in Hz, if not all
+    is_on_gpu = False  # so the cores are free to decode
     batch_windows = 64  # that it is best given at once
 
     @property

@@ -20,6 +20,7 @@ _WINDOWS_A_CORE = 16  # in a batch, so that the last layer's 27 MB are read once
 
 class StockBirdnet(Scorer):
     tail = "pad"  # as BirdNET does
+    band = 0.0, 15_000.0
 
     def __init__(self, path: Path, label_file: PathLike | None = None) -> None:
         graph = read_foreign(path)
@@ -31,6 +32,7 @@ class StockBirdnet(Scorer):
         self.classes = _labels(Path(label_file) if label_file else _beside(path), len(dense.bias))
         self.sample_rate = embedder.source.sample_rate
         self.window_samples = embedder.source.window_samples
+        self.name = path.name
         self.identity = embedder.source.sha256
         self.batch_windows = _WINDOWS_A_CORE * host.cores()
         self._embedder = embedder

@@ -75,6 +75,8 @@ def _score(files: Mapping[str, Path], scorer: Scorer, blend: Blend, channel: int
     results: list[Scored] = []
     with suppress(TimeoutError):
         results.extend(predictor.score_files(files, channel, strict))  # keeps those that came before the error
+    order = {name: at for at, name in enumerate(files)}
+    results.sort(key=lambda scored: order[scored.outcome.file])
     if len(results) < len(files):
         log.warning("Out of time: the last %d of %d files are not scored", len(files) - len(results), len(files))
     return results

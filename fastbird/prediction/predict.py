@@ -17,16 +17,21 @@ from fastbird.errors import FastbirdError, report_problem, some
 from fastbird.files.finding import Listing, list_audio, name_under, printable
 from fastbird.files.folders import PathLike, as_list
 from fastbird.files.learnt import path_beside, write_learnt
-from fastbird.files.ledger import LEDGER, ledger_path, read_ledger, shortfalls
+from fastbird.files.ledger import ledger_of, ledger_path, read_ledger, shortfalls
 from fastbird.files.outputs import claimed, earlier_names
+from fastbird.files.parts import Part
+from fastbird.files.scored_with import ScoredWith, note_beside
 from fastbird.files.scores import embeddings_frame, read_scores, scores_frame, write_parts
 from fastbird.files.tables import write_table
+from fastbird.files.times import Zone
 from fastbird.labels.knowledge import TOUCHING_SECONDS
+from fastbird.labels.sites import sites_of
 from fastbird.models.exported import Blend
 from fastbird.models.opening import open_scorer
 from fastbird.models.scorer import Scorer
 from fastbird.options import checks_options
 from fastbird.prediction.kaggle_submission import submit
+from fastbird.prediction.placing import with_times
 from fastbird.prediction.predictor import Predictor
 from fastbird.prediction.resume import Progress, kept_progress, stamp_of
 from fastbird.shards.provenance import rate_entry
@@ -50,7 +55,8 @@ class Predictions:
     def summary(self) -> dict[str, Any]:
         analysed = self.files.filter(status="analysed").height
         hours = self.files["seconds"].sum() / 3600
-        return {"path": str(self.path), "analysed": analysed, "hours": hours} | shortfalls(self.files)
+        unknown = {"unknown_times": _with_scores(self.files)["datetime"].null_count() or None}
+        return {"path": str(self.path), "analysed": analysed, "hours": hours} | unknown | shortfalls(self.files)
 
 
 @checks_options()
@@ -66,6 +72,9 @@ def predict(
     label_file: PathLike | None = None,
     device: str | None = None,
     strict: bool = False,
+    site: PathLike | None = None,
+    timezone: str | None = None,
+    part: str | None = None,
     format: Literal["scores", "kaggle"] = "scores",
     sample: PathLike | None = None,
     blend: Blend | None = None,
@@ -76,26 +85,35 @@ def predict(
     With `out` (.csv or .parquet) memory stays flat, a ledger is written beside it, and the same call scores only
     the files that are new. `hop` is in seconds. `channel` counts from 1; by default channels are averaged. A file that
     cannot be read is named and skipped; with `strict` it is an error.
-    `species` keeps only their columns. `label_file` is BirdNET's, where it is not beside the model. The last three
-    are for submissions.
+    `species` keeps only their columns. `label_file` is BirdNET's, where it is not beside the model. `site` is the
+    rule for each file's site, and `timezone` the zone of clocks that state none. `part`, as in "2/8", scores that
+    share of the files, into a table that is named after `out`. The last three are for submissions.
     """
     given = [Path(path) for path in as_list(paths)]
-    out = Path(out) if out else None
-    embeddings = Path(embeddings) if embeddings else None
+    share = Part.parse(part or "1/1")
+    zone = Zone.named(timezone) if timezone else None
+    out = share.path(Path(out)) if out else None
+    embeddings = share.path(Path(embeddings)) if embeddings else None
     _check(
-        format, out, embeddings, bool(hop or species), any(option is not None for option in (sample, blend, minutes))
+        format,
+        out,
+        embeddings,
+        any((hop, species, site, timezone, part)),
+        any(option is not None for option in (sample, blend, minutes)),
     )
     scorer = open_scorer(model, device, label_file)
-    listing = list_audio(given)
+    whole = list_audio(given)
+    listing = whole.only(share.has)
     for name, (_, problem) in listing.problems.items():
         report_problem(name, problem, strict)
     if format == "kaggle":
         table, outcomes = submit(given, listing.audio, scorer, out, sample, blend, minutes, channel, strict)
         rows = [(*outcome, printable(listing.audio[outcome.file]), channel, None) for outcome in outcomes]
-        return Predictions(pl.DataFrame(rows, LEDGER, orient="row"), out, table)
-    if not (listing.audio or listing.problems):
+        return Predictions(ledger_of(rows), out, table)
+    if not (whole.audio or whole.problems):
         raise FastbirdError(f"There are no audio files in {', '.join(map(str, given))}.")
 
+    sites_of(pl.Series(list(whole.audio), dtype=pl.String), site)  # so that a wrong rule stops it now
     keep = ["probabilities", *(["embeddings"] if embeddings else [])]
     predictor = Predictor(scorer, hop, keep, species=species)
     with ExitStack() as stack:
@@ -116,7 +134,8 @@ def predict(
         earlier = _with_scores(read_ledger(out if out and out.exists() else None))
         _score_new(listing.audio, predictor, progress, channel, strict)
         ledger = _ledger(listing, given, earlier, progress, channel, targets)
-        if _with_scores(ledger).is_empty():
+        ledger = with_times(ledger, earlier, listing, zone).with_columns(_sites(ledger, whole, site))
+        if _with_scores(ledger).is_empty() and share.of == 1:
             if out and not out.exists():
                 with receipts[ledger_path(out)].writing(ledger_path(out)) as scratch:
                     write_table(ledger, scratch)
@@ -125,12 +144,16 @@ def predict(
         if out and (dropped := _not_scored_again(earlier, _with_scores(ledger))).height:
             _set_aside(out, embeddings, dropped)
         for table_path in filter(None, (out, embeddings)):
+            _note_of(scorer).write(table_path)
             write_learnt(path_beside(table_path), scorer.learnt and {*scorer.learnt, rate_entry(scorer.sample_rate)})
         if embeddings:
             with receipts[embeddings].writing(embeddings) as scratch:
-                parts = (embeddings_frame(*part) for part in _parts(ledger, progress, "embeddings"))
+                parts = (embeddings_frame(*part) for part in _parts(ledger, progress, "embeddings", 1))
                 write_parts(parts, scratch, ".parquet")
-        scores = (scores_frame(*part, predictor.classes) for part in _parts(ledger, progress, "probabilities"))
+        scores = (
+            scores_frame(*part, predictor.classes)
+            for part in _parts(ledger, progress, "probabilities", len(predictor.classes))
+        )
         if out is None:
             return Predictions(ledger, None, pl.concat(scores))
         with receipts[out].writing(out) as scratch, receipts[ledger_path(out)].writing(ledger_path(out)) as beside:
@@ -147,12 +170,25 @@ def _check(format: str, out: Path | None, embeddings: Path | None, for_tables: b
         (out and out == embeddings, "--out and --embeddings must be different files."),
         (
             format == "kaggle" and (for_tables or embeddings),
-            "--format kaggle takes none of --hop, --species and --embeddings.",
+            "--format kaggle takes no option that is for a scores table.",
         ),
         (format != "kaggle" and for_kaggle, "--sample, --blend and --minutes go with --format kaggle."),
     ):
         if is_wrong:
             raise FastbirdError(remedy)
+
+
+def _note_of(scorer: Scorer) -> ScoredWith:
+    low_hz, high_hz = scorer.band or (0, scorer.sample_rate / 2)
+    facts = {"name": scorer.name, "identity": scorer.identity, "sample_rate": scorer.sample_rate}
+    return ScoredWith(**facts, low_hz=low_hz, high_hz=high_hz)  # type: ignore[arg-type]
+
+
+def _sites(ledger: pl.DataFrame, whole: Listing, rule: PathLike | None) -> pl.Expr:
+    """Found together with those of the other parts, since the rule may give this part's files none."""
+    files = pl.concat([ledger["file"], pl.Series(list(whole.audio), dtype=pl.String)])
+    sites = sites_of(files, rule, printable(Path(whole.root.name)))[: ledger.height]
+    return pl.when(pl.col("status") != "ignored").then(sites).alias("site")
 
 
 def _score_new(
@@ -182,7 +218,7 @@ def _ledger(
             (name, key, progress.finished(key)) for name, key in zip(paths, map(printable, paths.values()), strict=True)
         ]
         rows = [(name, *one[:3], key, channel, one.checksum) for name, key, one in found if one]
-        return pl.DataFrame(rows, LEDGER, orient="row")
+        return ledger_of(rows).with_columns(silent=pl.Series([one.silent for *_, one in found if one], dtype=pl.String))
 
     present = scored(listing.audio)
     roots = [Path(os.path.abspath(path)) for path in given]  # noqa: PTH100 (as they are listed)
@@ -199,7 +235,7 @@ def _ledger(
         (name, "ignored", "not audio", path) for name, path in listing.others.items() if path.resolve() not in own
     ]
     rows = [(name, status, 0.0, problem, printable(path), None, None) for name, status, problem, path in unread]
-    every = pl.concat([present, kept, pl.DataFrame(rows, LEDGER, orient="row")])
+    every = pl.concat([present, kept, ledger_of(rows)])
     return every.unique("file", keep="first").sort("file")
 
 
@@ -226,7 +262,7 @@ def _set_aside(out: Path, embeddings: Path | None, dropped: pl.DataFrame) -> Non
     tables = [path for path in (out, embeddings) if path and path.exists()]
     names = earlier_names(tables)
     for path, aside in zip(tables, names, strict=True):
-        for beside in (ledger_path, path_beside, Path):
+        for beside in (ledger_path, path_beside, note_beside, Path):
             if beside(path).exists():
                 beside(path).rename(beside(aside))
     log.warning(
@@ -236,7 +272,7 @@ def _set_aside(out: Path, embeddings: Path | None, dropped: pl.DataFrame) -> Non
 
 
 def _parts(
-    ledger: pl.DataFrame, progress: Progress, output: str
+    ledger: pl.DataFrame, progress: Progress, output: str, width: int
 ) -> Iterator[tuple[Sequence[tuple[str, float, float]], np.ndarray]]:
     rows: list[tuple[str, float, float]] = []
     values: list[np.ndarray] = []
@@ -248,4 +284,4 @@ def _parts(
                 values = []
             rows += [(file, start, end) for start, end in times.tolist()]
             values.append(piece)
-    yield rows, np.concatenate(values)
+    yield rows, np.concatenate(values or [np.empty((0, width), np.float32)])  # one part of a season may be empty

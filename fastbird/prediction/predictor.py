@@ -12,13 +12,14 @@ from tqdm import tqdm
 
 from fastbird import host, limits
 from fastbird.audio.reader import AudioFile
-from fastbird.audio.windows import Window, cut_windows
+from fastbird.audio.windows import Window, centred, cut_windows
 from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem
 from fastbird.files.folders import PathLike
 from fastbird.labels.species_list import chosen_species
 from fastbird.labels.taxonomy import merged
 from fastbird.models.frames import Readings
 from fastbird.models.scorer import Outputs, Scorer
+from fastbird.prediction.decoding import from_processes
 from fastbird.prediction.postprocess import postprocessed
 
 _SHORTEST_TAIL_SECONDS = 1.0
@@ -35,6 +36,16 @@ class Scored(NamedTuple):
     outcome: Outcome
     times: np.ndarray  # [rows, 2] start and end, in seconds
     outputs: Outputs  # empty for a skipped file
+    silent: str | None = None  # as in the ledger
+
+
+class _Row(NamedTuple):
+    start: int
+    end: int
+    is_silent: bool
+
+
+_Batch = tuple[tuple[list[_Row | Outcome], Readings], np.ndarray]
 
 
 class Predictor:
@@ -72,37 +83,45 @@ class Predictor:
         read = partial(
             AudioFile, sample_rate=self.scorer.sample_rate, channel=channel, lowest_rate=self.scorer.lowest_rate
         )
-        recordings = ((name, read(path)) for name, path in files.items())
-        with closing(self.run(recordings)) as results:
+        recordings = [(name, partial(read, path)) for name, path in files.items()]
+        processes = min(host.cores(), len(files)) if self.scorer.is_on_gpu else 1
+        shares = [((name, audio()) for name, audio in recordings[first::processes]) for first in range(processes or 1)]
+        with closing(self.run(*shares)) as results:
             for scored in tqdm(results, "predict", done + len(files), initial=done, unit="file", disable=None):
                 if scored.outcome.problem:
                     report_problem(scored.outcome.file, scored.outcome.problem, strict)
                 yield scored
 
-    def run(self, recordings: Iterable[tuple[str, Iterable[np.ndarray]]]) -> Generator[Scored, None, None]:
+    def run(self, *shares: Iterable[tuple[str, Iterable[np.ndarray]]]) -> Generator[Scored, None, None]:
         """Score recordings, each a name and blocks of samples. The blocks may say their `damage` once they are read.
 
-        Decoding runs a little ahead, and a batch runs on across recordings.
+        Decoding runs a little ahead, and a batch runs on across recordings. Several shares each get a process, and
+        their recordings finish in any order.
         """
-        times: list[tuple[int, int]] = []
-        parts: list[Outputs] = []
-        with closing(host.prefetched(self._batches(recordings), depth=2)) as batches:
-            for events, windows, readings in batches:
+        if len(shares) > 1:
+            most_samples = (self.scorer.batch_windows + self._rows_a_pass) * self.scorer.window_samples
+            batches = from_processes([self._batches(share) for share in shares], most_samples)
+        else:
+            batches = host.prefetched(((0, batch) for batch in self._batches(*shares)), depth=2)
+        unfinished: list[tuple[list[_Row], list[Outputs]]] = [([], []) for _ in shares]
+        with closing(batches):
+            for share, ((events, readings), windows) in batches:
+                rows, parts = unfinished[share]
                 outputs = self._outputs(windows, readings) if len(windows) else {}
                 first = 0
                 last = 0
                 for event in [*events, None]:
-                    if isinstance(event, Window):
-                        times.append((event.start, event.end))
+                    if isinstance(event, _Row):
+                        rows.append(event)
                         last += 1
                         continue
                     if last > first:
                         parts.append({name: values[first:last] for name, values in outputs.items()})
                         first = last
                     if event is not None:
-                        yield self._finished(event, times, parts)
-                        times = []
-                        parts = []
+                        yield self._finished(event, rows, parts)
+                        rows.clear()
+                        parts.clear()
 
     def _outputs(self, windows: np.ndarray, readings: Readings) -> Outputs:
         outputs = self.scorer.shared_outputs(windows, readings)
@@ -112,8 +131,8 @@ class Predictor:
             outputs = outputs | {"probabilities": outputs["probabilities"][:, self._columns]}
         return {name: outputs[name] for name in self._keep}
 
-    def _finished(self, outcome: Outcome, samples: list[tuple[int, int]], parts: list[Outputs]) -> Scored:
-        times = np.array(samples, np.float64).reshape(-1, 2) / self.scorer.sample_rate
+    def _finished(self, outcome: Outcome, rows: list[_Row], parts: list[Outputs]) -> Scored:
+        times = np.array([row[:2] for row in rows], np.float64).reshape(-1, 2) / self.scorer.sample_rate
         outputs = {name: np.concatenate([part[name] for part in parts]) for name in (self._keep if parts else ())}
         if "probabilities" in outputs and (broken := ~np.isfinite(outputs["probabilities"]).all(axis=1)).any():
             raise FastbirdError(
@@ -122,27 +141,29 @@ class Predictor:
         stride = max(1, round(self.scorer.row_samples / self.hop))
         for name in outputs.keys() & {"probabilities", "members"}:
             outputs[name] = postprocessed(outputs[name], self._steps, self.classes, stride)
-        return Scored(outcome, times, outputs)
+        return Scored(outcome, times, outputs, _as_text(times[[row.is_silent for row in rows]]))
 
-    def _batches(
-        self, recordings: Iterable[tuple[str, Iterable[np.ndarray]]]
-    ) -> Iterator[tuple[list[Window | Outcome], np.ndarray, Readings]]:
+    def _batches(self, recordings: Iterable[tuple[str, Iterable[np.ndarray]]]) -> Iterator[_Batch]:
         """A batch holds whole passes, and a file's passes count from its start. So no score depends on its batch."""
-        events: list[Window | Outcome] = []
+        events: list[_Row | Outcome] = []
         passes: list[list[Window]] = []
         every = (event for recording in recordings for event in self._events(*recording))
         for _, alike in groupby(every, type):
             while some := list(islice(alike, self._rows_a_pass)):
                 if rows := [event for event in some if isinstance(event, Window)]:
                     if sum(map(len, passes)) >= self.scorer.batch_windows:
-                        yield events, *self._stacked(passes)
+                        yield self._batch(events, passes)
                         events = []
                         passes = []
                     passes.append(rows)
-                events += some
-        yield events, *self._stacked(passes)
+                events += [self._row(event) if isinstance(event, Window) else event for event in some]
+        yield self._batch(events, passes)
 
-    def _stacked(self, passes: list[list[Window]]) -> tuple[np.ndarray, Readings]:
+    def _row(self, window: Window) -> _Row:
+        own = centred(window.samples, self.scorer.row_samples)[: window.end - window.start]
+        return _Row(window.start, window.end, bool(own[0] == own[-1] and own.min() == own.max()))
+
+    def _batch(self, events: list[_Row | Outcome], passes: list[list[Window]]) -> _Batch:
         """The windows, and their rows' places in the middle window of their pass."""
         row = self.scorer.row_samples
         windows: list[int] = []
@@ -154,7 +175,7 @@ class Predictor:
             # A short row is repeated across its own window.
             spans += [(0, row) if each is rows[middle] else (each.start - origin, each.end - origin) for each in rows]
         readings = Readings(np.array(windows), (np.array(spans) - row / 2) / self.scorer.sample_rate)
-        return np.array([each.samples for rows in passes for each in rows]), readings
+        return (events, readings), np.array([each.samples for rows in passes for each in rows], np.float32)
 
     def _events(self, name: str, audio: Iterable[np.ndarray]) -> Iterator[Window | Outcome]:
         rate = self.scorer.sample_rate
@@ -171,3 +192,12 @@ class Predictor:
         except UnreadableAudioError as error:
             problem = str(error)
         yield Outcome(name, "analysed" if not problem else "partial" if scored else "skipped", scored / rate, problem)
+
+
+def _as_text(times: np.ndarray) -> str | None:
+    """Rows [rows, 2] as the stretches that they cover."""
+    if not len(times):
+        return None
+    apart = times[1:, 0] > times[:-1, 1]
+    stretches = zip(times[np.r_[True, apart], 0].tolist(), times[np.r_[apart, True], 1].tolist(), strict=True)
+    return " ".join(f"{round(start, 3):.10g}-{round(end, 3):.10g}" for start, end in stretches)

@@ -21,6 +21,7 @@ _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS files (path PRIMARY KEY, status, seconds, problem, checksum, stamp, settings);
 CREATE TABLE IF NOT EXISTS pieces (path, first, content);
+CREATE TABLE IF NOT EXISTS silences (path PRIMARY KEY, silent);
 CREATE INDEX IF NOT EXISTS by_path ON pieces (path, first);
 """
 
@@ -30,6 +31,7 @@ class Finished(NamedTuple):
     seconds: float
     problem: str | None
     checksum: str | None
+    silent: str | None
 
 
 class Progress:
@@ -64,6 +66,7 @@ class Progress:
             self._database.execute("INSERT INTO pieces VALUES (?, ?, ?)", (key, first, content.getbuffer()))
         row = key, status, seconds, problem, quick_checksum(path), stamp, self._settings
         self._database.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._database.execute("INSERT INTO silences VALUES (?, ?)", (key, scored.silent))
         if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
             self.commit()
 
@@ -77,7 +80,7 @@ class Progress:
         self._committed = time.monotonic()
 
     def finished(self, path: str) -> Finished | None:
-        query = "SELECT status, seconds, problem, checksum FROM files WHERE path = ?"
+        query = f"SELECT {', '.join(Finished._fields)} FROM files LEFT JOIN silences USING (path) WHERE path = ?"
         row = self._database.execute(query, (path,)).fetchone()
         return row and Finished(*row)
 
@@ -88,7 +91,7 @@ class Progress:
             yield arrays["times"], arrays[output]
 
     def _forget(self, paths: list[tuple[str]]) -> None:
-        for table in ("files", "pieces"):
+        for table in ("files", "pieces", "silences"):
             self._database.executemany(f"DELETE FROM {table} WHERE path = ?", paths)
 
 

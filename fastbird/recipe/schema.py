@@ -18,7 +18,7 @@ KeptEpoch = Literal["last", Metric]
 
 
 class PlanSpec(Spec):
-    seconds: Annotated[float, Field(ge=0.5, le=60)] = 5.0  # the length of a crop, and of the model's window
+    seconds: Annotated[float, Field(ge=0.1, le=60)] = 5.0  # the length of a crop, and of the model's window
     unlabelled: Rate = 0.0  # the share of a batch that comes from --unlabelled
     balance: Probability = 1.0  # classes are drawn by their share to this power; 0 draws them equally
     least_crops: NonNegativeInt = 0  # of each class in an epoch

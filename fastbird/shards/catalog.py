@@ -1,7 +1,6 @@
 """Which recordings a folder holds, and their labels and classes."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +21,7 @@ from fastbird.labels.matching import FileMatcher, match_files, renamed
 from fastbird.labels.metadata import RecordingLabels
 from fastbird.labels.reading import announce, read_labels, read_timed
 from fastbird.labels.recordings import catalogue_numbers, clip_sites
+from fastbird.labels.sites import matches_in
 from fastbird.labels.taxonomy import Names, Taxon, Taxonomy, merged, normalise_name, read_taxonomy
 from fastbird.shards.shardset import Labelling
 
@@ -106,16 +106,11 @@ def build_catalog(src: Path, options: LabelOptions) -> Catalog:
     return catalog
 
 
-def _groups_by_name(files: Iterable[str], option: str) -> list[str]:
-    """What a pattern's groups, or else all of it, match in each file's name."""
-    try:
-        pattern = re.compile(option.removeprefix(_BY_NAME))
-    except re.error as error:
-        raise FastbirdError(f"--group-by {option} is no regular expression: {error}.") from None
-    found = {file: pattern.search(PurePosixPath(file).name) for file in files}
-    if unmatched := [file for file, match in found.items() if not match]:
+def _groups_by_name(files: pl.Series, option: str) -> list[str | None]:
+    found = matches_in(files, option, "--group-by")
+    if unmatched := [file for file, match in zip(files, found, strict=True) if match is None]:
         raise FastbirdError(f"--group-by {option} does not match {some(unmatched)}.")
-    return ["/".join(match.groups("")) or match[0] for match in found.values() if match]
+    return found
 
 
 def _labelled(src: Path, files: Mapping[str, Path], options: LabelOptions) -> Catalog:

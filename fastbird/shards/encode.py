@@ -45,11 +45,11 @@ def encode_file(
     return encoded._replace(gain=gain, damage=audio.damage, source_rate=audio.source_rate)
 
 
-def audio_hash(path: Path, sample_rate: int) -> str | None:
+def audio_hash(path: Path, sample_rate: int, max_seconds: float | None = None) -> str | None:
     """The hash that a file would have in a shard set, or None if it cannot be read."""
     md5 = hashlib.md5(usedforsecurity=False)
     try:
-        with _as_pcm(path, sample_rate) as (pcm, _, _):
+        with _as_pcm(path, sample_rate, max_seconds) as (pcm, _, _):
             for block in pcm:
                 md5.update(block.data)
     except UnreadableAudioError:

@@ -12,21 +12,33 @@ from fastbird.labels.recordings import origins
 from fastbird.limits import FOLDS
 from fastbird.shards.shardset import ALWAYS_TRAIN
 
+_FREE = -2  # a group that has no fold yet
 
-def with_folds(recordings: pl.DataFrame) -> pl.DataFrame:
-    """Add `group` and `fold` to a shard set's index."""
+
+def with_folds(recordings: pl.DataFrame, earlier: np.ndarray | None = None) -> pl.DataFrame:
+    """Add `group` and `fold` to a shard set's index. The groups of its first rows keep their `earlier` folds."""
     recordings = recordings.with_columns(group=pl.Series(_groups(recordings), dtype=pl.Int32))
     strata = _strata(recordings)
+    folds = _fixed_folds(recordings["group"], np.zeros(0, np.int8) if earlier is None else earlier)
     # The only group that has a class must train, so it takes no place in a fold.
     sole_groups = strata.filter("must_train", pl.col("group").n_unique().over("stratum") == 1)["group"]
-    free = strata.filter(~pl.col("group").is_in(sole_groups.implode()))
-    folds = np.full(recordings["group"].n_unique(), ALWAYS_TRAIN, np.int8)  # by group
+    folds[np.isin(np.arange(len(folds)), sole_groups) & (folds == _FREE)] = ALWAYS_TRAIN
+    free = strata.filter(folds[strata["group"].to_numpy()] != ALWAYS_TRAIN)
     if free.height:
-        folds[free["group"].unique().sort().to_numpy()] = _stratify(
-            _numbered(free["group"]), _numbered(free["stratum"])
-        )
+        groups = free["group"].unique().sort().to_numpy()
+        folds[groups] = _stratify(_numbered(free["group"]), _numbered(free["stratum"]), folds[groups])
     recordings = recordings.with_columns(fold=folds[recordings["group"].to_numpy()])
     return recordings.with_columns(fold=sound_folds(recordings))
+
+
+def _fixed_folds(groups: pl.Series, earlier: np.ndarray) -> np.ndarray:
+    """By group. Where a new recording joins the groups of two folds, neither can validate without a leak."""
+    old = pl.DataFrame({"group": groups[: len(earlier)], "fold": earlier}).group_by("group")
+    one_fold = pl.when(pl.col("fold").n_unique() == 1).then(pl.first("fold")).otherwise(ALWAYS_TRAIN)
+    rows = old.agg(fold=one_fold)
+    folds = np.full(groups.n_unique(), _FREE, np.int8)
+    folds[rows["group"].to_numpy()] = rows["fold"].to_numpy()
+    return folds
 
 
 def sound_folds(index: pl.DataFrame) -> np.ndarray:
@@ -73,19 +85,20 @@ def _groups(recordings: pl.DataFrame) -> np.ndarray:
     return _numbered(pl.Series(parts[audio]))
 
 
-def _stratify(groups: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """Each group's fold. The weightiest go first, each to the fold that holds least of its strata."""
+def _stratify(groups: np.ndarray, strata: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """Each group's fold. After the `fixed`, the weightiest go first, each to the fold with least of its strata."""
     counts = coo_array((np.ones(len(groups)), (groups, strata))).tocsr()  # [groups, strata]
     shares = counts.data / np.bincount(strata)[counts.indices]  # of its stratum, for each entry
     weights = np.add.reduceat(shares**2, counts.indptr[:-1])
     share_held = np.zeros((FOLDS, counts.shape[1]))
     fold_sizes = np.zeros(FOLDS)
     folds = np.empty(counts.shape[0], np.int8)
-    for group in np.argsort(-weights, kind="stable"):
+    for group in np.lexsort((-weights, fixed == _FREE)):
         entries = slice(counts.indptr[group], counts.indptr[group + 1])
         its_strata = counts.indices[entries]
         overlap = (share_held[:, its_strata] * shares[entries]).sum(axis=1).round(12)  # [folds]
-        fold = np.lexsort((fold_sizes, overlap))[0]  # the least overlap, then the smallest
+        best = np.lexsort((fold_sizes, overlap))[0]  # the least overlap, then the smallest
+        fold = best if fixed[group] == _FREE else fixed[group]
         folds[group] = fold
         share_held[fold, its_strata] += shares[entries]
         fold_sizes[fold] += counts.data[entries].sum()

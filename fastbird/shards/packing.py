@@ -17,6 +17,10 @@ from fastbird.shards.shardset import FRAMES
 
 TAR_BYTES = 1 << 30
 PROGRESS = "progress.json"
+# What packing adds to a recording's row of the index.
+STORED_COLUMNS = (
+    "samples", "gain", "audio_hash", "key", "shard", "offset", "size", "sha256", "file", "first_frame", "source_rate",
+)  # fmt: skip
 
 
 class Progress(BaseModel):
@@ -33,15 +37,16 @@ class Progress(BaseModel):
 class Packer:
     """Writes the tars. Each sample is `<key>.<extension>` files side by side, as WebDataset expects."""
 
-    def __init__(self, folder: Path, digest: str, codec: Codec, sample_rate: int) -> None:
+    def __init__(self, folder: Path, start: Progress, codec: Codec, sample_rate: int) -> None:
+        """`start` is what the tars hold that were finished before this packing began."""
         self.folder = folder
         self.codec = codec
         self.sample_rate = sample_rate
         saved = folder / PROGRESS
-        self.progress = Progress.model_validate_json(saved.read_bytes()) if saved.exists() else Progress(digest=digest)
-        if self.progress.digest != digest or not all(path.exists() for path in self.tars):
+        self.progress = Progress.model_validate_json(saved.read_bytes()) if saved.exists() else start
+        if self.progress.digest != start.digest or not all(path.exists() for path in self.tars):
             saved.unlink(missing_ok=True)
-            self.progress = Progress(digest=digest)
+            self.progress = start
         for unfinished in set(folder.glob("shard-[0-9][0-9][0-9][0-9][0-9].tar")) - set(self.tars):
             unfinished.unlink()
         self._tar: tarfile.TarFile | None = None

@@ -18,17 +18,19 @@ from pydantic import Field, PositiveInt
 from tqdm import tqdm
 
 from fastbird import host, limits
+from fastbird.audio.band import Band
 from fastbird.audio.reader import expected_seconds
 from fastbird.errors import FastbirdError, UnreadableAudioError, report_problem, some
-from fastbird.files.folders import PathLike, StoredFile, file_sha256, write_parquet
+from fastbird.files.folders import PathLike, StoredFile, file_sha256, write_parquet, writing_again
 from fastbird.labels import knowledge
 from fastbird.labels.knowledge import Gaps, boxes_outside, within_recordings
 from fastbird.options import checks_options
 from fastbird.shards.catalog import Catalog, LabelOptions, build_catalog
 from fastbird.shards.codec import Codec
 from fastbird.shards.encode import Encoded, encode_file
-from fastbird.shards.folds import with_folds
-from fastbird.shards.packing import PROGRESS, Packer
+from fastbird.shards.folds import sound_folds, with_folds
+from fastbird.shards.growing import require_only_additions, set_aside
+from fastbird.shards.packing import PROGRESS, Packer, Progress
 from fastbird.shards.shardset import (
     ALWAYS_TRAIN,
     DEFAULT_ROOT,
@@ -46,6 +48,9 @@ log = logging.getLogger(__name__)
 
 _BYTES_WORTH_A_WORKER = 2_000_000  # about as long to encode as a process takes to start
 _BYTES_A_SAMPLE = {"flac": 0.8, "wav": 2.0}  # FLAC's is typical of bird recordings
+_BIRD_RATE = 32_000
+_HIGHEST_BIRD_RATE = 96_000
+_CHECKSUM_DIGITS = 16
 _FILES_TO_SIZE_UP = 200
 _USUAL_CUTS = (600, 300, 180, 120, 90, 60, 45, 30, 20, 15, 10, 5)  # seconds
 _SHARE_OF_DISK = 0.9  # that advice may fill, since sizes are estimates
@@ -65,7 +70,8 @@ def shard(
     taxonomy: PathLike | None = None,
     group_by: str | None = None,
     codec: Codec = "flac",
-    sample_rate: Annotated[int, Field(ge=limits.SAMPLE_RATES[0], le=limits.SAMPLE_RATES[1])] = 32_000,
+    sample_rate: Annotated[int, Field(ge=limits.SAMPLE_RATES[0], le=limits.SAMPLE_RATES[1])] | None = None,
+    band: str | tuple[float, float] | None = None,
     max_seconds: Annotated[float, Field(ge=1)] | None = None,
     strict: bool = False,
     workers: PositiveInt | None = None,
@@ -74,6 +80,7 @@ def shard(
 
     Labels come from timed `labels`, or `metadata`, or a BirdCLEF table beside `src`, or folder names. A file
     that cannot be used is named and left out; with `strict` it is an error. `max_seconds` keeps the start of each.
+    The `sample_rate` is 32 kHz, or the lowest usual one that holds `band`. The same call adds recordings that are new.
     """
     src = Path(src).resolve() if Path(src).name in ("", "..") else Path(src)
     folder = DEFAULT_ROOT / src.name if out is None else Path(out)
@@ -85,26 +92,48 @@ def shard(
         group_by=group_by,
         **{name: Path(path) for name, path in tables.items() if path},
     )
+    rate = _rate_for(sample_rate, band)
     catalog = build_catalog(src, options)
     _refuse_if_strict(catalog.left_out, strict)
-    _require_audible(catalog, sample_rate)
-    digest = _source_digest(catalog, codec, sample_rate, max_seconds)
+    _require_audible(catalog, rate)
+    checksums = _checksums(catalog)
+    digest = _source_digest(catalog, checksums, codec, rate, max_seconds)
+    sources = {file: (checksum or "")[:_CHECKSUM_DIGITS] for file, checksum in checksums.items()}
+
+    def pack(start: Progress, earlier: ShardSet | None = None) -> None:
+        with Packer(folder, start, codec, rate) as packer:
+            _pack(catalog, packer, max_seconds, strict, workers)
+        _finish(catalog, packer, earlier, max_seconds, sources)
+
     with ShardManifest.claim(folder) as finished:
         if finished is None:
-            with Packer(folder, digest, codec, sample_rate) as packer:
-                _pack(catalog, packer, max_seconds, strict, workers)
-            _finish(catalog, packer)
-        elif finished.source_digest != digest:
-            raise FastbirdError(
-                f"{folder} was made from other recordings, labels or options. Delete it, or choose another --out."
-            )
-        else:
+            pack(Progress(digest=digest))
+        elif finished.source_digest == digest:
             log.info("%s is up to date", folder)
             _refuse_if_strict(finished.left_out | finished.partial, strict)
+        else:
+            require_only_additions(ShardSet(folder), catalog, sources, codec, rate, max_seconds)
+            with writing_again(folder):
+                log.info("Adding to the %d recordings of %s", len(earlier := ShardSet(folder)), folder)
+                pack(set_aside(earlier, digest), earlier)
     data = ShardSet(folder)
+    ultrasonic = data.index.filter(pl.col("source_rate") > _HIGHEST_BIRD_RATE)["file"]
+    if len(ultrasonic) and not (sample_rate or band):
+        log.warning("%d files are ultrasonic, and keep nothing above 16 kHz. For bats, give --band", len(ultrasonic))
     _sum_up("Leaving out", data.manifest.left_out | catalog.left_out)
     _sum_up("Only partly read:", data.manifest.partial)
     return data
+
+
+def _rate_for(sample_rate: int | None, band: str | tuple[float, float] | None) -> int:
+    if not band:
+        return sample_rate or _BIRD_RATE
+    wanted = Band.parse(band)
+    if sample_rate and sample_rate < 2 * wanted.high_hz:
+        raise FastbirdError(
+            f"A sample rate of {sample_rate} Hz cannot hold the band {wanted}. Leave out --sample-rate."
+        )
+    return sample_rate or wanted.sample_rate
 
 
 def _refuse_if_strict(problems: Mapping[str, str], strict: bool) -> None:
@@ -128,18 +157,25 @@ def _require_audible(catalog: Catalog, sample_rate: int) -> None:
         raise FastbirdError(
             f"{lost.height} boxes of {some(lost['label'].unique().sort())}, as in {lost['file'][0]}, reach "
             f"{top_hz:.0f} Hz, and a set at {sample_rate} Hz holds nothing above {sample_rate // 2} Hz. "
-            f"Add --sample-rate {math.ceil(2 * top_hz / 1000) * 1000}."
+            f"Add --band {Band.around(catalog.spans, limits.SAMPLE_RATES[1] / 2)} here and to train, or "
+            f"--sample-rate {math.ceil(2 * top_hz / 1000) * 1000}."
         )
 
 
-def _source_digest(catalog: Catalog, codec: Codec, sample_rate: int, max_seconds: float | None) -> str:
+def _checksums(catalog: Catalog) -> dict[str, str | None]:
     def checksum(file: str) -> str | None:
         with suppress(OSError):  # encoding will name the file
             return file_sha256(catalog.paths[file])
         return None
 
     with ThreadPoolExecutor() as threads:
-        checksums = list(threads.map(checksum, catalog.recordings["file"]))
+        return dict(zip(catalog.recordings["file"], threads.map(checksum, catalog.recordings["file"]), strict=True))
+
+
+def _source_digest(
+    catalog: Catalog, by_file: Mapping[str, str | None], codec: Codec, sample_rate: int, max_seconds: float | None
+) -> str:
+    checksums = list(by_file.values())
     verdicts = pl.DataFrame(schema=knowledge.SPANS) if catalog.spans is None else _in_order(catalog.spans)
     spans = None if catalog.spans is None else _plain_spans(verdicts).rows()
     recordings = catalog.recordings.select(pl.exclude(SINCE_FORMAT_2)).rows()
@@ -210,11 +246,16 @@ def _pack(catalog: Catalog, packer: Packer, max_seconds: float | None, strict: b
         raise FastbirdError(f"None of the recordings could be read. {reasons}.")
 
 
-def _finish(catalog: Catalog, packer: Packer) -> None:
+def _finish(
+    catalog: Catalog, packer: Packer, earlier: ShardSet | None, max_seconds: float | None, sources: dict[str, str]
+) -> None:
     folder = packer.folder
     progress = packer.progress
     stored = pl.DataFrame([{"source_rate": None} | row for row in progress.stored], infer_schema_length=None)
-    index = with_folds(catalog.recordings.join(stored.cast({"source_rate": pl.Int64}), "file").sort("key"))
+    old_folds = sound_folds(earlier.index) if earlier else np.zeros(0, np.int8)
+    index = with_folds(catalog.recordings.join(stored.cast({"source_rate": pl.Int64}), "file").sort("key"), old_folds)
+    if moved := (index["fold"][: len(old_folds)].to_numpy() != old_folds).sum():
+        log.warning("%d earlier recordings now always train, since new ones tie them to another fold or class", moved)
     write_parquet(folder / INDEX, index.rechunk())
     if catalog.spans is not None:
         seconds = dict(zip(index["file"], index["samples"] / packer.sample_rate, strict=True))
@@ -229,7 +270,8 @@ def _finish(catalog: Catalog, packer: Packer) -> None:
         for rows in (index, index.filter(pl.col("fold") != ALWAYS_TRAIN))
     )
     with ThreadPoolExecutor() as threads:
-        tars = list(threads.map(StoredFile.of, packer.tars))
+        tars = earlier.manifest.tars if earlier else []
+        tars = [*tars, *threads.map(StoredFile.of, packer.tars[len(tars) :])]
     ShardManifest(
         codec=packer.codec,
         sample_rate=packer.sample_rate,
@@ -241,13 +283,16 @@ def _finish(catalog: Catalog, packer: Packer) -> None:
         left_out=catalog.left_out | progress.unreadable,
         partial=progress.partial,
         source_digest=progress.digest,
+        max_seconds=max_seconds,
+        sources=sources,
+        earlier=(*earlier.manifest.earlier, earlier.fingerprint) if earlier else (),
         tars=tars,
         index=StoredFile.of(folder / INDEX),
         frames=StoredFile.of(folder / FRAMES),
         spans=None if catalog.spans is None else StoredFile.of(folder / SPANS),
         verdicts=None if catalog.spans is None else StoredFile.of(folder / VERDICTS),
     ).write(folder)
-    (folder / PROGRESS).unlink()
+    (folder / PROGRESS).unlink(missing_ok=True)
 
 
 def _in_order(spans: pl.DataFrame) -> pl.DataFrame:

@@ -2,16 +2,18 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
+from fastbird.audio.band import Band
 from fastbird.errors import FastbirdError, some
-from fastbird.files.folders import Manifest, PathLike, StoredFile, inside
+from fastbird.files.folders import MANIFEST, Manifest, PathLike, StoredFile, inside
 from fastbird.labels import knowledge
 from fastbird.labels.taxonomy import Taxon
 from fastbird.shards.codec import FRAME_SAMPLES, Codec
@@ -56,14 +58,22 @@ class ShardManifest(Manifest):
     # Since format 2.
     verdicts: StoredFile | None = None
     scored: tuple[str, ...] = ()  # the classes that the competition scores, if it lists them
+    max_seconds: float | None = None
+    sources: dict[str, str] = Field(default_factory=dict)  # the start of each source file's SHA-256
+    earlier: tuple[str, ...] = ()  # its fingerprints before each time that it grew
+
+
+def earlier_manifest(version: int) -> str:
+    return f"v{version}-{MANIFEST}"
 
 
 class ShardSet:
     """A finished shard set. `index` has one row for each recording, in the order of the tars."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, version: int | None = None) -> None:
+        """A `version` counts from 1, and is the set as it was before it grew."""
         self.path = Path(path)
-        self.manifest = ShardManifest.read(self.path)
+        self.manifest = ShardManifest.read(self.path, earlier_manifest(version) if version else MANIFEST)
         self.classes = self.manifest.classes
         stored = pl.read_parquet(self.manifest.index.read(self.path))
         added = {name: default for name, default in SINCE_FORMAT_2.items() if name not in stored.columns}
@@ -86,6 +96,11 @@ class ShardSet:
         if sets:
             raise FastbirdError(f"There are several shard sets ({some(sets)}). Choose one with --data.")
         raise FastbirdError("There is no shard set in shards/. Run `fastbird shard --src DIR`, or give --data.")
+
+    def as_of(self, fingerprints: Collection[str | None]) -> "ShardSet":
+        """The earlier version that has one of these fingerprints, or else this one."""
+        earlier = [number for number, each in enumerate(self.manifest.earlier, start=1) if each in fingerprints]
+        return ShardSet(self.path, earlier[-1]) if earlier else self
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -117,6 +132,10 @@ class ShardSet:
         if self.spans is None:
             return pl.DataFrame(schema=knowledge.SPANS)
         return self.spans.with_columns(**knowledge.plain_verdicts(), low_hz=None, high_hz=None).cast(knowledge.SPANS)
+
+    @property
+    def band_of_boxes(self) -> Band | None:
+        return Band.around(self.verdicts.filter(verdict=knowledge.PRESENT), self.manifest.sample_rate / 2)
 
     def member(self, recording: int) -> Iterator[bytes]:
         """A recording's stored bytes, in pieces. Damage is raised after the last."""
@@ -163,6 +182,7 @@ class ShardSet:
             "unvalidated": self.manifest.unvalidated,
             "partial": list(self.manifest.partial),
             "left_out": list(self.manifest.left_out),
+            "band_of_boxes": (band := self.band_of_boxes) and str(band),
             "by_class": self._amounts_by_class(),
         }
 

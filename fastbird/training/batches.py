@@ -8,7 +8,8 @@ from fastbird.batch import Batch
 from fastbird.files.folders import PathLike
 from fastbird.options import checks_options
 from fastbird.training.build import build_feed
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.world import joined_world
 
 

@@ -17,6 +17,13 @@ log = logging.getLogger(__name__)
 _RESULTS = (runs.RECIPE, runs.METRICS, runs.WEIGHTS, LEARNT, runs.OUT_OF_FOLD, runs.OUT_OF_FOLD_LABELS)
 
 
+def inputs_of_unfinished(*folders: PathLike | None) -> set[str]:
+    """The checksums of what these runs began on, so that they end on that even if a shard set has grown since."""
+    every = map(Path, runs.each_run(filter(None, folders)))
+    begun = [folder for folder in every if (folder / runs.SETUP).exists() and (folder / runs.CHECKPOINT).exists()]
+    return {value for folder in begun for value in RunManifest.read(folder, runs.SETUP).identity.inputs.values()}
+
+
 def reopen_if_longer(job: Job, folder: Path) -> None:
     """Make a finished run unfinished, if the job is the same but for more epochs. Its result stays inside it."""
     if not (folder / MANIFEST).exists():

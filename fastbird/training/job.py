@@ -4,35 +4,29 @@ import hashlib
 import logging
 import os
 import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import timm
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
-from torch import nn
 
 import fastbird
-from fastbird import limits
-from fastbird.batch import Transform
 from fastbird.errors import FastbirdError, some
 from fastbird.feed.sources import Sources
-from fastbird.files.folders import PathLike, as_list, file_sha256
+from fastbird.files.folders import MANIFEST, PathLike, as_list, file_sha256
 from fastbird.files.runs import each_run, folds_in
-from fastbird.models.embedder_record import SampleRate
+from fastbird.labels.folder_names import is_review
 from fastbird.models.run import OWN_CODE, OWN_STATE, TAXONOMY, Identity, Run, RunManifest, checksum_of_weights
 from fastbird.network.classifier import check_arch
-from fastbird.recipe.load import differences, load_recipe, names_a_network
-from fastbird.recipe.networks import CUSTOM
-from fastbird.recipe.schema import Recipe
 from fastbird.shards.provenance import were_learnt
 from fastbird.shards.shardset import ShardSet
 from fastbird.training.identity import checksums_of
-from fastbird.training.losses import LossTerm
+from fastbird.training.options import Options
+from fastbird.training.resolving import resolved_recipe
 from fastbird.training.teacher import require_fit
 
 if TYPE_CHECKING:
@@ -40,63 +34,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TEACHERS_WEIGHT = 2.0  # times that of the recipe's own terms
-_TEACHERS_TEMPERATURE = 4.0  # so that low scores, by which a class is ranked too, are learnt as well
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The keywords of `train`, `profile` and `batches`."""
-
-    recipe: PathLike | Recipe = "sumix"
-    overrides: Mapping[str, Any] | None = None  # as in {"update.lr": 3e-4}
-    # These override the recipe too.
-    arch: str | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    pretrained: bool | None = None
-    window: PositiveFloat | None = None  # in seconds
-
-    weights: PathLike | None = None  # a local copy of the ImageNet weights
-    embedder: PathLike | None = None  # for a probe: BirdNET's TFLite file, or an ONNX or OpenVINO model
-    embedder_rate: SampleRate | None = None  # that it takes, unless it is BirdNET
-    init: PathLike | None = None  # a finished run to start from
-    teacher: PathLike | Sequence[PathLike] | None = None  # runs to distil
-    extra: PathLike | Sequence[PathLike] = ()  # further labelled sets, which never validate
-    noise: PathLike | None = None
-    unlabelled: PathLike | None = None
-    validate: PathLike | None = None  # a labelled set that validates in place of the fold
-    tables: PathLike | None = None  # a folder of side tables, from `annotate`
-    # Held out for validation. None trains on everything, and `train` takes "all" for a run on each.
-    fold: Annotated[int, Field(ge=0, lt=limits.FOLDS)] | Literal["all"] | None = 0
-    seed: NonNegativeInt = 0
-
-    # Parts of your own. The encoder replaces the backbone; the others join the end of the recipe's lists.
-    encoder: nn.Module | None = None
-    waveform: Sequence[Transform] = ()
-    spectrogram: Sequence[Transform] = ()
-    loss: Sequence[LossTerm] = ()
-
-    device: str = "auto"
-    loader: Literal["auto", "triton", "cpu", "dali"] = "auto"
-    threads: PositiveInt | None = None  # that read and decode
-    micro_batch: PositiveInt | None = None  # by default, chosen from the memory at hand
-    fused: bool | None = None  # Triton kernels for the network and the mel; by default, where they prove faster
-    compile: bool | None = None  # by default, for long runs on CUDA of a network that is not fused
-    cuda_graphs: bool = True
-
-
 # Any option that is in neither set joins a run's identity by itself, so a new one cannot return an old result.
 _ONLY_HOW_IT_RUNS = {"device", "loader", "threads", "micro_batch", "fused", "compile", "cuda_graphs"}
 _IDENTIFIED_APART = {
-    "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "window", "embedder", "embedder_rate",
+    "recipe", "overrides", "arch", "epochs", "batch_size", "pretrained", "window", "band", "embedder", "embedder_rate",
     "weights", "init", "teacher", "extra", "noise",
     "unlabelled", "validate", "tables", "fold", "seed", "encoder", "waveform", "spectrogram", "loss",
 }  # fmt: skip
 
 
 class Job:
-    def __init__(self, data: PathLike | None, options: Options) -> None:
+    def __init__(self, data: PathLike | None, options: Options, begun_on: Collection[str] = ()) -> None:
+        """Of a shard set that has grown, the version with a fingerprint in `begun_on` is taken."""
         if options.fold == "all":
             raise FastbirdError("--fold all is for train. Name one fold.")
         self.options = options
@@ -106,18 +55,23 @@ class Job:
         named = as_list(options.teacher or ())
         teachers = each_run(named) if self.fold is None else map(self._own_fold, named)
         self.teachers = [Run.find(run) for run in teachers]
-        self.data = ShardSet.find(data)
+        self.data = ShardSet.find(data).as_of(begun_on)
         self.embedder = self._embedder()
-        self.recipe = self._recipe()
-        if self.recipe.targets.scored_weight != 1 and not self.recipe.targets.scored and self.data.manifest.scored:
-            self.recipe = load_recipe(self.recipe, {"targets.scored": self.data.manifest.scored})
+        self.recipe = resolved_recipe(options, self.data, self.init, self.teachers, self.embedder)
         self._check()
-        extra = as_list(options.extra)
-        tables = options.tables and self._own_fold(options.tables)
-        self.sources = Sources(
-            self.recipe, self.data, self.fold, extra, options.noise, options.unlabelled, tables, options.validate
+        extra = [self._extra_set(path).as_of(begun_on) for path in as_list(options.extra)]
+        noise, unlabelled, validate = (
+            None if path is None else ShardSet.find(path).as_of(begun_on)
+            for path in (options.noise, options.unlabelled, options.validate)
         )
+        tables = options.tables and self._own_fold(options.tables)
+        self.sources = Sources(self.recipe, self.data, self.fold, extra, noise, unlabelled, tables, validate)
         self.classes = self.sources.classes
+        if self.init and (dropped := [name for name in self.init.classes if name not in self.classes]):
+            log.warning(
+                f"Dropping {len(dropped)} of the {len(self.init.classes)} classes of {self.init.path}, which "
+                f"{self.data.path} lacks: {some(dropped)}. To keep them, give its set as --data, and this as --extra"
+            )
         for teacher in self.teachers:
             require_fit(teacher, self.classes)
 
@@ -173,6 +127,13 @@ class Job:
             versions={"python": platform.python_version()} | versions,
         )
 
+    def _extra_set(self, path: PathLike) -> ShardSet:
+        if (Path(path) / MANIFEST).exists() or not is_review(Path(path)):
+            return ShardSet.find(path)
+        from fastbird.shards.reviewed import shard_review
+
+        return shard_review(Path(path), like=self.data)
+
     def _own_fold(self, path: PathLike) -> PathLike:
         """Of a folder of folds, the one that never learnt from what this run holds out."""
         if not (folds := folds_in(path)):
@@ -183,29 +144,6 @@ class Job:
             )
         return folds[self.fold]
 
-    def _recipe(self) -> Recipe:
-        options = self.options
-        if options.encoder is not None and options.arch:
-            raise FastbirdError("Give an encoder or an arch, not both.")
-        shorthands = {
-            "network.arch": options.arch if options.encoder is None else CUSTOM,
-            "network.pretrained": options.pretrained if options.encoder is None else False,
-            "plan.seconds": options.window,
-            "epochs": options.epochs,
-            "batch_size": options.batch_size,
-        }
-        given = {key: value for key, value in shorthands.items() if value is not None}
-        overrides = dict(options.overrides or {})
-        for key in (key for key in given if overrides.get(key, given[key]) != given[key]):
-            log.warning("%s is given twice: using the option's %r, and not --set's %r", key, given[key], overrides[key])
-        implied = self._for_embedder() | self._distilling() | self._inherited({*overrides, *given})
-        recipe = load_recipe(options.recipe, implied | overrides | given)
-        if self.init:
-            log.info("Starting from the %s of %s", recipe.network.arch, self.init.path)
-            if unlike := differences(self.init.recipe.frontend, recipe.frontend):
-                log.warning("%s learnt on another front end: %s", self.init.path, "; ".join(unlike))
-        return recipe
-
     def _embedder(self) -> "Embedder | None":
         options = self.options
         if not options.embedder:
@@ -214,31 +152,6 @@ class Job:
 
         seconds = options.window or (options.overrides or {}).get("plan.seconds")
         return Embedder.open(Path(options.embedder), options.embedder_rate, seconds)
-
-    def _for_embedder(self) -> dict[str, Any]:
-        """Crops are as long as the embedder's window, and are resampled after the mixes."""
-        if not self.embedder:
-            return {}
-        rate = self.data.manifest.sample_rate
-        top_hz = min(rate, self.embedder.source.sample_rate) / 2
-        return {"plan.seconds": self.embedder.source.seconds, "frontend.sample_rate": rate, "frontend.f_max": top_hz}
-
-    def _distilling(self) -> dict[str, Any]:
-        """A term for the teachers, where the recipe has none."""
-        if not self.teachers or (own := load_recipe(self.options.recipe)).needs_teacher:
-            return {}
-        weight = _TEACHERS_WEIGHT * sum(term.weight for term in own.loss)
-        return {"loss.kl-teacher-student": {"weight": weight, "temperature": _TEACHERS_TEMPERATURE}}
-
-    def _inherited(self, given: set[str]) -> dict[str, Any]:
-        """The network of the run that this one starts from; or its first teacher's, unless the user names one."""
-        is_told = "network.arch" in given or "network" in given or names_a_network(self.options.recipe)
-        parent = self.init or (None if is_told else next(iter(self.teachers), None))
-        if not parent or parent.recipe.is_probe or self.embedder:
-            return {}
-        network = parent.recipe.network.model_dump(mode="json", exclude_none=True)
-        keys = ["arch", "squeezeformer"] + ([] if self.weights else ["pretrained"])
-        return {f"network.{key}": network[key] for key in keys if key in network}
 
     def _check(self) -> None:
         options = self.options

@@ -21,7 +21,8 @@ from fastbird.feed.plan import CropPlan
 from fastbird.files.folders import PathLike, atomic
 from fastbird.options import checks_options
 from fastbird.training.build import build_feed, build_step
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.step import Step
 from fastbird.training.world import World, joined_world
 

@@ -29,10 +29,11 @@ from fastbird.shards.folds import sound_folds
 from fastbird.shards.shardset import ALWAYS_TRAIN, ShardSet
 from fastbird.training.batch_picture import draw_batch
 from fastbird.training.build import build_feed, build_step
-from fastbird.training.continuing import reopen_if_longer, where_it_stopped
+from fastbird.training.continuing import inputs_of_unfinished, reopen_if_longer, where_it_stopped
 from fastbird.training.deadline import Deadline, OutOfTimeError
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
 from fastbird.training.journal import Journal, Tally
+from fastbird.training.options import Options
 from fastbird.training.saving import Saver, deferred_interrupts
 from fastbird.training.step import Step
 from fastbird.training.validation import Validation
@@ -74,10 +75,11 @@ def train(
     """
     sitting = Sitting(Deadline(time_limit), resume, save_every)
     asked = Options(**options)
+    begun_on = inputs_of_unfinished(out, resume)
     if asked.fold != "all":
-        jobs = iter([(Job(data, asked), out)])
-    elif folds := sorted(set(sound_folds(ShardSet.find(data).index).tolist()) - {ALWAYS_TRAIN}):
-        jobs = ((Job(data, replace(asked, fold=fold)), out and runs.fold_folder(out, fold)) for fold in folds)
+        jobs = iter([(Job(data, asked, begun_on), out)])
+    elif folds := sorted(set(sound_folds(ShardSet.find(data).as_of(begun_on).index).tolist()) - {ALWAYS_TRAIN}):
+        jobs = ((Job(data, replace(asked, fold=fold), begun_on), out and runs.fold_folder(out, fold)) for fold in folds)
     else:
         raise FastbirdError("No recording of this set can be held out. Use --fold none.")
     with joined_world(asked.device) as world:

@@ -76,7 +76,7 @@ def test_hostile_names_stay_text_and_stay_inside():
     scores = pl.DataFrame({"file": ["../../a.wav"], "start": 0.0, "end": 5.0} | dict.fromkeys(labels, 0.9))
     fastbird.detect(scores, format="raven", out="deep/er/out", clips="deep/er/clips", audio="audio")
     written = [name for name in results_in("deep") if "/." not in name]
-    assert len(written) == 5 and all(name.startswith(("er/out/", "er/clips/")) for name in written)
+    assert len(written) == 6 and all(name.startswith(("er/out/", "er/clips/")) for name in written)
     raven = Path("deep", written[-1]).read_text()
     assert "\t'=1+1" in raven and {line.count("\t") for line in raven.splitlines()} == {11}
     truth = pl.DataFrame({"file": ["a.wav"], "start": 0, "end": 1, "label": labels[2]})

@@ -5,40 +5,34 @@ import shlex
 import shutil
 from pathlib import Path
 
-import polars as pl
 import pytest
-import soundfile
 
 import fastbird
 from fastbird.cli import main
 from fastbird.cli.commands import commands
 from fastbird.network import heads
 from fastbird.recipe import networks
-from tests.helpers import ROOT, TINY, network_of, write_audio
+from tests.helpers import ROOT, TINY, network_of
 from tests.pages import blocks, run_page
 
-WITH_TESTS_OF_THEIR_OWN = {"kaggle.md"}
+WITH_TESTS_OF_THEIR_OWN = {"field-work.md", "kaggle.md"}
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.name not in WITH_TESTS_OF_THEIR_OWN
 ]
 
 
 @pytest.fixture
-def files_that_the_docs_name(corpus, background, model, monkeypatch):
+def files_that_the_docs_name(corpus, background, model, birdnet, monkeypatch):
     shutil.copytree(corpus / "train_audio", "train_audio")
     shutil.copytree(ROOT / "benchmarks" / "sample", "benchmarks/sample")
-    for name in ("soundscapes", "annotated/site"):
-        shutil.copytree(corpus / "soundscapes", name)
-    for file in Path("soundscapes").iterdir():  # other audio than the annotated, which the model trains on
-        write_audio(Path("season", file.name), soundfile.read(file)[0] / 2)
+    shutil.copytree(corpus / "soundscapes", "soundscapes")
+    shutil.copy(birdnet, "BirdNET_GLOBAL_6K_V2.4_Model_FP32.tflite")
+    shutil.copy(birdnet.with_name("Tiny_Labels.txt"), "BirdNET_GLOBAL_6K_V2.4_Labels.txt")
+    Path("species.txt").write_text("The riser")
+    shutil.copytree(corpus / "soundscapes", "season")
     for name in ("background", "labels.csv", "eBird_Taxonomy.csv"):
         (shutil.copytree if name == "background" else shutil.copy)(corpus / name, name)
-    for name in ("raven-tables", "checked", "birdnet-results"):
-        Path(name).mkdir()
-    for (file,), calls in pl.read_csv("labels.csv").group_by("file"):
-        boxes = calls.select(**{"Begin Time (s)": "start", "End Time (s)": "end", "Annotation": "label"})
-        for name in ("raven-tables", "checked"):
-            boxes.write_csv(f"{name}/{Path(file).stem}.Table.1.selections.txt", separator="\t")
+    Path("birdnet-results").mkdir()
     Path("birdnet-results/all.csv").write_text(
         "Start (s),End (s),Scientific name,Common name,Confidence,File\n0,3,Avis riserus,The riser,0.9,riser/000.wav\n"
     )

@@ -9,7 +9,8 @@ import torch
 import fastbird
 from fastbird.training.build import build_feed, build_step
 from fastbird.training.cuda_graphs import Graphs, Recorder
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.world import World
 from tests.helpers import ROOT, TINY, feed_of, plan_of
 from tests.imitated_graphs import after_steps

@@ -29,7 +29,9 @@ def test_species_are_chosen_by_any_name_and_keep_it_in_later_commands(corpus, bi
     chosen = fastbird.predict(corpus / "soundscapes", birdnet, species="species.txt", out="scores.csv").scores
     assert chosen.equals(every.select("file", "start", "end", *LABELS[:3]))
     found = fastbird.evaluate("scores.csv", corpus / "labels.csv", taxonomy=corpus / "eBird_Taxonomy.csv")
-    assert found.by_class["label"].to_list() == ["faller", "hooter", "riser"] and (found.by_class["positives"] > 0).all()
+    assert (
+        found.by_class["label"].to_list() == ["faller", "hooter", "riser"] and (found.by_class["positives"] > 0).all()
+    )
     fastbird.detect("scores.csv", threshold=0, species=["The hooter"], out="found")
     assert pl.read_csv("found/detections.csv")["scientific"].unique().to_list() == ["Avis hooterus"]
 

@@ -92,13 +92,15 @@ def test_detect_on_a_second_site_leaves_the_first_sites_results(season, format):
     for site in "ab":
         fastbird.predict(f"season/{site}", Peak(), out=f"{site}.csv")
     fastbird.detect("a.csv", out="found", clips="clips", format=format)
-    first = {folder: folder_bytes(folder) for folder in ("found", "clips")}
+    first = {folder: folder_bytes(folder) for folder in ("found", "clips/peak")}
     if format == "csv":  # both would be detections.csv
         with pytest.raises(FastbirdError, match="other recordings"):
             fastbird.detect("b.csv", out="found", clips="clips")
     else:
         fastbird.detect("b.csv", out="found", clips="clips", format=format)
-        assert len(folder_bytes("found")) == len(folder_bytes("clips")) == 2
+        assert (
+            len(folder_bytes("found")) == len(folder_bytes("clips/peak")) == pl.read_csv("clips/index.csv").height == 2
+        )
     assert all(files and files.items() <= folder_bytes(folder).items() for folder, files in first.items())
 
 

@@ -12,8 +12,9 @@ from fastbird.recipe.learning import LossSpec
 from fastbird.recipe.networks import HeadSpec
 from fastbird.recipe.spec import kinds_in
 from fastbird.recipe.transforms import SpectrogramSpec, WaveformSpec
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
 from fastbird.training.losses import LOSSES
+from fastbird.training.options import Options
 from tests.helpers import ROOT, batch_of, network_of, python
 
 

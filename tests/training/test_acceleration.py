@@ -9,7 +9,8 @@ import torch
 from fastbird import FastbirdError
 from fastbird.devices.toolchain import choose_device
 from fastbird.training.acceleration import Acceleration
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.trials import Trials
 from fastbird.training.world import World
 from tests.helpers import CPU, ROOT, network_of, train

@@ -9,7 +9,8 @@ from torch import nn
 import fastbird
 from fastbird import FastbirdError
 from fastbird.training.identity import checksums_of
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from tests import helpers
 from tests.helpers import job_of, network_of
 

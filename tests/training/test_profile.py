@@ -26,7 +26,8 @@ def test_profile_times_every_stage_without_pyav_or_openvino(shards):
     [(120, 60, 1, "loader", "--codec wav"), (9000, 80, 1, "network", "--arch"), (9000, 99, 50, "mel", "frontend.hop")],
 )
 def test_profile_names_the_bottleneck(shards, loader_rate, train_rate, mel_ms, bottleneck, setting):
-    from fastbird.training.job import Job, Options
+    from fastbird.training.job import Job
+    from fastbird.training.options import Options
     from fastbird.training.profile import Profile, diagnose
     from fastbird.training.world import World
 

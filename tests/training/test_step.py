@@ -10,7 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fastbird import FastbirdError
 from fastbird.training import losses
 from fastbird.training.build import build_step, warmed_up
-from fastbird.training.job import Job, Options
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from fastbird.training.step import Stage
 from fastbird.training.world import World
 from tests.helpers import CPU, ROOT, TINY, feed_of, job_of
