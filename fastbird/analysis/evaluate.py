@@ -95,7 +95,8 @@ def evaluate(
         scores, truth = pooled_out_of_fold(given)
     if truth is None:
         raise FastbirdError("Give the labels with --truth.")
-    _require_apart([*tables_of(given), truth, taxonomy], [report, thresholds])
+    given = list(tables_of(given))
+    _require_apart([*given, truth, taxonomy], [report, thresholds])
     known = read_taxonomy(Path(taxonomy)) if taxonomy else {}
     truth = truth if isinstance(truth, pl.DataFrame) else Path(truth)
     labels: Labels

@@ -154,7 +154,8 @@ def _read_index(folder: Path) -> pl.DataFrame:
     table = read_table(folder / INDEX, ("clip", *KEY_COLUMNS))
     names = {table.text(name).name: name for name in ("clip", *KEY_COLUMNS)}
     times = [table.numbers(table.text(name).name) for name in ("start", "end")]
-    return table.cells.select(table.columns).with_columns(times).rename(names)
+    scores = [table.with_decimal_points(column) for column in filter(None, [table.find("score")])]
+    return table.cells.select(table.columns).with_columns(*times, *scores).rename(names)
 
 
 def write_index(folder: Path, new_clips: pl.DataFrame) -> None:

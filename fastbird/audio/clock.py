@@ -47,10 +47,10 @@ def _from_guano(descriptor: int) -> datetime | None:
             import guano
 
             text = os.pread(descriptor, min(size, _LONGEST_GUANO), offset).decode(errors="replace")
-            with suppress(ValueError, KeyError):
-                # The library gives up on any line that it cannot parse, and recorders write some.
-                lines = [line for line in text.splitlines() if line.lstrip().startswith("Timestamp:")]
-                return guano.GuanoFile.from_string("\n".join(lines))["Timestamp"]
+            # Only this line, since the library gives up on any that it cannot parse.
+            if stamp := re.search(r"(?m)^\s*Timestamp\s*:(.*)", text):
+                with suppress(ValueError):
+                    return guano.parse_timestamp(stamp[1].strip(" \r\0"))
     return None
 
 

@@ -114,8 +114,9 @@ def shard(
         else:
             require_only_additions(ShardSet(folder), catalog, sources, codec, rate, max_seconds)
             with writing_again(folder):
-                log.info("Adding to the %d recordings of %s", len(earlier := ShardSet(folder)), folder)
-                pack(set_aside(earlier, digest), earlier)
+                start = set_aside(ShardSet(folder), digest)
+                log.info("Adding to the %d recordings of %s", len(start.stored), folder)
+                pack(start, ShardSet(folder))
     data = ShardSet(folder)
     ultrasonic = data.index.filter(pl.col("source_rate") > _HIGHEST_BIRD_RATE)["file"]
     if len(ultrasonic) and not (sample_rate or band):

@@ -73,6 +73,7 @@ class ShardSet:
     def __init__(self, path: PathLike, version: int | None = None) -> None:
         """A `version` counts from 1, and is the set as it was before it grew."""
         self.path = Path(path)
+        self.version = version
         self.manifest = ShardManifest.read(self.path, earlier_manifest(version) if version else MANIFEST)
         self.classes = self.manifest.classes
         stored = pl.read_parquet(self.manifest.index.read(self.path))

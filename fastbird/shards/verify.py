@@ -14,7 +14,7 @@ from fastbird.shards.shardset import ShardSet
 @checks_options()
 def verify(shards: PathLike) -> ShardSet:
     """Read every byte of a shard set. Damage is an error that names the tars and recordings."""
-    data = ShardSet(shards)
+    data = ShardSet(shards, shards.version if isinstance(shards, ShardSet) else None)
 
     def problem(number: int | None, stored: StoredFile) -> str | None:
         path = inside(data.path, stored.name)

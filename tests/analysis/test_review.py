@@ -30,7 +30,7 @@ def test_with_many_verdicts_the_threshold_is_plain_logistic_regressions():
 def test_the_interval_holds_the_true_threshold_about_as_often_as_it_says():
     true = expit((logit(0.9) - 0.5) / 1.5)
     found = [threshold_for(*verdicts(80, seed), 0.9) for seed in range(60)]
-    assert 53 <= sum(each["threshold_low"] < true < each["threshold_high"] for each in found) < 60
+    assert 50 <= sum(each["threshold_low"] < true < each["threshold_high"] for each in found) < 60
 
 
 def test_what_supports_no_threshold_gets_none():

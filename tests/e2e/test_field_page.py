@@ -80,6 +80,7 @@ def test_the_page_counts_the_known_calls():
         if "--clips" in words:  # this model is rarely wrong above 0.1, and a regression needs wrong clips too
             words[words.index("0.1")] = "0"
         if "--probability" in words:
+            words[words.index("0.9")] = "0.5"  # a cautious threshold would give up the faintest calls
             for clip in pl.read_csv("review/index.csv").to_dicts():
                 is_right = (clip["label"], clip["file"], clip["start"]) in windows
                 (folder := Path("review", clip["label"], "Positive" if is_right else "Negative")).mkdir(exist_ok=True)
