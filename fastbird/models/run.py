@@ -98,9 +98,9 @@ class Run:
         """Open a run. It stores no code, so one that was trained with an `encoder` from Python needs it again."""
         self.path = Path(path)
         self._encoder = encoder
-        is_unfinished = not (self.path / MANIFEST).exists() and (self.path / CHECKPOINT).exists()
-        self.manifest = RunManifest.read(self.path, SETUP if is_unfinished else MANIFEST)
-        self._weights_so_far = self._from_checkpoint() if is_unfinished else None
+        self.is_finished = (self.path / MANIFEST).exists() or not (self.path / CHECKPOINT).exists()
+        self.manifest = RunManifest.read(self.path, MANIFEST if self.is_finished else SETUP)
+        self._weights_so_far = None if self.is_finished else self._from_checkpoint()
         self.recipe = self.manifest.identity.recipe
         self.classes = self.manifest.classes
 
@@ -135,7 +135,7 @@ class Run:
     @property
     def out_of_fold(self) -> pl.DataFrame:
         """A scores table of the held-out recordings' first windows, or with timed labels of all their windows."""
-        if self._weights_so_far:
+        if not self.is_finished:
             raise FastbirdError(f"{self.path} is unfinished, so it has no out-of-fold scores yet.")
         return pl.read_parquet(inside(self.path, OUT_OF_FOLD), glob=False)
 

@@ -55,6 +55,9 @@ class Job:
         named = as_list(options.teacher or ())
         teachers = each_run(named) if self.fold is None else map(self._own_fold, named)
         self.teachers = [Run.find(run) for run in teachers]
+        # Its weights will change, and this run could then not resume.
+        if unfinished := [run.path for run in (self.init, *self.teachers) if run and not run.is_finished]:
+            raise FastbirdError(f"--init and --teacher take no unfinished run. Finish {some(unfinished)} first.")
         self.data = ShardSet.find(data).as_of(begun_on)
         self.embedder = self._embedder()
         self.recipe = resolved_recipe(options, self.data, self.init, self.teachers, self.embedder)

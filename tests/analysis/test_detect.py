@@ -78,7 +78,7 @@ def test_hostile_names_stay_text_and_stay_inside():
     written = [name for name in results_in("deep") if "/." not in name]
     assert len(written) == 6 and all(name.startswith(("er/out/", "er/clips/")) for name in written)
     raven = Path("deep", written[-1]).read_text()
-    assert "\t'=1+1" in raven and {line.count("\t") for line in raven.splitlines()} == {11}
+    assert "\t'=1+1" in raven and {line.count("\t") for line in raven.splitlines()} == {13}
     truth = pl.DataFrame({"file": ["a.wav"], "start": 0, "end": 1, "label": labels[2]})
     fastbird.evaluate(scores, truth, report="r.html", thresholds="t.csv")
     assert "<script>alert" not in Path("r.html").read_text() and "&lt;script&gt;alert" in Path("r.html").read_text()

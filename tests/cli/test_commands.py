@@ -110,7 +110,8 @@ def test_only_what_was_given_reaches_the_function(monkeypatch):
     main(["predict", "a", "--model", "m", "--embeddings", "--json"])
     switches = dict.fromkeys(["pretrained", "fused", "cuda_graphs"], False)
     assert calls[0] == {"fold": None, "overrides": {"a.b": 2, "c": "d"}} | switches
-    assert (str(calls[1]["embeddings"]), calls[1]["out"], len(calls[1])) == ("embeddings.parquet", "scores.csv", 4)
+    assert (str(calls[1]["embeddings"]), calls[1]["out"]) == ("embeddings.parquet", "scores.csv")
+    assert calls[1].keys() == {"paths", "model", "embeddings", "out", "part"}
 
 
 def test_the_shell_completes_options_and_choices():

@@ -53,7 +53,7 @@ def test_where_triton_cannot_run_one_line_names_the_remedy(breakage, remedy, sha
     assert "the CPU decoder and the plain pass" in line and remedy in line
 
     acceleration = Acceleration(job, World(CUDA))
-    acceleration.choose(None, network, None, None)
+    acceleration.choose(None, network, [], None)
     assert acceleration.network_pass == "plain"  # torch.compile needs Triton too
     with pytest.raises(FastbirdError, match=remedy):
         choose_loader("triton", CUDA, "flac")

@@ -40,7 +40,8 @@ def test_the_int8_gate_hears_the_recordings_that_the_model_did_not_and_calibrati
 def test_leaving_sensitive_layers_in_float_brings_the_scores_closer(shards, model, monkeypatch):
     monkeypatch.setattr(int8, "_FLOAT_SHARES", (0.5,))
     member = model.manifest.members[0]
-    powers = np.stack([model.power(window, member.spectrogram) for window in sample_of(shards, model, 16).windows])
+    windows = sample_of(shards, model, 16).windows
+    powers = np.stack([model.graph_inputs(window, member.spectrogram)[0] for window in windows])
     graph = read_graph(member.graph.read(model.path), member.weights.read(model.path))
     plain, tuned = (int8.quantise_within(graph, powers, powers, aim) for aim in (1, 0))
     changes = [int8.mean_change(int8._scores(graph, powers), int8._scores(each, powers)) for each in (plain, tuned)]

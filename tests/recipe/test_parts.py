@@ -18,7 +18,7 @@ from fastbird.training.options import Options
 from tests.helpers import ROOT, batch_of, network_of, python
 
 
-@pytest.mark.parametrize("kind", kinds_in(HeadSpec))
+@pytest.mark.parametrize("kind", [kind for kind in kinds_in(HeadSpec) if kind != "probe"])  # which has no backbone
 def test_a_head_gives_fp32_logits_and_carries_its_classes_over_by_name(kind):
     source, target = (network_of("test_resnet", classes, **{"network.head.kind": kind}).eval() for classes in (3, 2))
     for weight in source.head.parameters():

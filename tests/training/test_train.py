@@ -11,7 +11,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastbird
-from fastbird import FastbirdError, Run
+from fastbird import FastbirdError
 from fastbird.training.step import Step
 from tests.helpers import TINY, folder_bytes, train
 
@@ -83,7 +83,7 @@ def test_a_resumed_run_equals_an_unbroken_one(run, shards, stop, monkeypatch):
     steps_done = torch.load("run/checkpoint.pt")["steps_done"]
     assert steps_done == 9 if stop == "sigterm" else 0 < steps_done <= 8
     with pytest.raises(FastbirdError, match="unfinished run"):
-        Run("run")
+        train(shards, init="run")
     with pytest.raises(FastbirdError, match=r"update\.lr 0\.001, not 0\.1"):
         train(shards, epochs=6, out="run", overrides=TINY | {"update.lr": 0.1})
     at_step(monkeypatch, steps_done - 1, crash)  # finished steps are not taken again
@@ -108,8 +108,8 @@ def test_the_same_command_leaves_a_finished_run_alone_and_another_gets_its_own(s
     assert train(shards, epochs=1).path == first.path
     other = train(shards, epochs=1, seed=1)
     assert other.path != first.path and other.weights_sha256 != first.weights_sha256
-    with pytest.raises(FastbirdError, match="epochs 1, not 2"):
-        train(shards, out=first.path)
+    with pytest.raises(FastbirdError, match="seed 0, not 1"):
+        train(shards, seed=1, out=first.path)
     assert folder_bytes(first.path) == before
 
 
