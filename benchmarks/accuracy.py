@@ -8,7 +8,8 @@
 import argparse
 import tempfile
 import time
-from functools import partial
+from collections.abc import Iterable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -119,20 +120,29 @@ class Suite:
             speed = {"rows_per_s": round(run.metrics["rows_per_s"].median())}
             yield recipe, (held_out or tested(self.data, run)) | speed
 
-    def noisy_student(self):
+    @cached_property
+    def made_up(self) -> Path:
         """A third of the training recordings lose their labels, and lie in noise that the test's does not share."""
+        if (folder := self.work / "made-up").exists():
+            return folder
         files, noises = sorted((self.data / "train_audio").rglob("*.ogg")), sorted(self.noise.rglob("*.ogg"))
-        folder, tests = self.work / "made-up", sorted((self.data / "test_audio").rglob("*.ogg"))
+        tests = sorted((self.data / "test_audio").rglob("*.ogg"))
         write_in_noise([file for at, file in enumerate(files) if at % 3], [], folder / "labelled")
         write_in_noise(files[::3], noises[: len(noises) // 2], folder / "unlabelled")
         write_in_noise(tests, noises[len(noises) // 2 :], folder / "test")
-        labelled = fastbird.shard(folder / "labelled", out=folder / "labelled-shards")
-        unlabelled = fastbird.shard(folder / "unlabelled", unlabelled=True, out=folder / "unlabelled-shards")
-        run = self.train("quick", data=labelled)
-        yield "quick", tested(self.data, run, folder / "test")
-        fastbird.annotate(unlabelled, model=run)
-        run = self.train("noisy-student", data=labelled, unlabelled=unlabelled)
-        yield "noisy-student", tested(self.data, run, folder / "test")
+        fastbird.shard(folder / "labelled", out=folder / "labelled-shards")
+        fastbird.shard(folder / "unlabelled", unlabelled=True, out=folder / "unlabelled-shards")
+        return folder
+
+    def noisy_student(self, seeds: Iterable[int] = range(3)):
+        labelled, unlabelled, test = (self.made_up / name for name in ("labelled-shards", "unlabelled-shards", "test"))
+        for seed in seeds:
+            train = partial(self.train, data=labelled, seed=seed)
+            teacher = train("quick", out=self.work / f"teacher-{seed}")
+            yield f"quick, seed {seed}", tested(self.data, teacher, test)
+            fastbird.annotate(unlabelled, model=teacher, out=(tables := self.work / f"pseudo-{seed}"))
+            student = train("noisy-student", unlabelled=unlabelled, tables=tables, out=self.work / f"noisy-{seed}")
+            yield f"noisy-student, seed {seed}", tested(self.data, student, test)
 
 
 def main() -> None:

@@ -94,6 +94,7 @@ def detect(
     events = _events(season, cutoffs, merge, choice)
     if choice:
         chosen = with_clip_names(season.located(choice.chosen()), season.scored_files["file"])
+        chosen = chosen.join(season.files.select("file", "checksum"), "file", "left", maintain_order="left")
         sounds = _audio_for(chosen, season, audio)
 
     written: list[str] = []
@@ -127,7 +128,7 @@ def _clip_choice(season: Season, folder: Path, known: Taxonomy, sampling: Sampli
             raise FastbirdError(f"{problem}. See --timezone and --site.")
         log.warning(problem)
     count = count or (_CLIPS_ACROSS_SCORES if sampling == "scores" else None)
-    return ClipChoice(sampling, count, read_verdicts(folder, known, files["file"]), files, season.zone)
+    return ClipChoice(sampling, count, read_verdicts(folder, known, files), files, season.zone)
 
 
 def _events(season: Season, cutoffs: Mapping[str, float], merge: bool, choice: ClipChoice | None) -> Spool:

@@ -1,8 +1,13 @@
 """How much audio was analysed at each site in each hour, and which files count for less than they hold."""
 
+import logging
+
 import polars as pl
 
+from fastbird.errors import some
 from fastbird.files.times import Zone, wall_of, why_unknown
+
+log = logging.getLogger(__name__)
 
 # Every zone's hours, and its changes of summer time, begin on a quarter of an hour of UTC.
 QUARTER_SECONDS = 900
@@ -12,14 +17,29 @@ PLACE = ("site", "date", "hour")
 def why_not_counted(files: pl.DataFrame, zone: Zone | None) -> pl.Series:
     """For each of a season's files, the reason that it is in no figure at all; or null."""
     is_copy = ~pl.struct("site", "utc", "checksum").is_first_distinct() & pl.col("checksum").is_not_null()
+    in_two_forms = pl.col("seconds").fill_null(0).rank("ordinal", descending=True).over("utc", _without_suffix()) > 1
     reason = (
         pl.when(pl.col("status") == "skipped").then(pl.col("problem").fill_null("skipped"))
         .when(pl.col("utc").is_null()).then(why_unknown(files, zone))
         .when(pl.col("site").is_null()).then(pl.lit("it has no site"))
-        .when(is_copy).then(pl.lit("a copy of another file of its site"))
+        .when(is_copy | in_two_forms).then(pl.lit("a copy of another file of its site"))
         .when(pl.col("silent").list.len() == 1, _is_all_silent()).then(pl.lit("digital silence throughout"))
     )  # fmt: skip
     return with_silences(files).select(reason=reason).to_series()
+
+
+def _without_suffix() -> pl.Expr:
+    return pl.col("file").str.replace(r"\.[^./]*$", "")
+
+
+def warn_of_twins(files: pl.DataFrame) -> None:
+    """Two recorders at a site may give their files one name, but so does a copy that was cut short."""
+    name = _without_suffix().str.extract("([^/]*)$")
+    if (twins := files.filter(pl.struct("site", "utc", name).is_duplicated())["file"]).len():
+        log.warning(
+            f"{len(twins)} different files share their site, time and name with another ({some(twins, 2)}), and count "
+            "as from different recorders. Remove any that is a copy, and predict again"
+        )
 
 
 def with_silences(files: pl.DataFrame) -> pl.DataFrame:

@@ -150,7 +150,7 @@ def _reviewed(
     """The verdicts, and the scores of the files that they are about."""
     if probability == 1:
         raise FastbirdError("No regression reaches a probability of 1. Give a lower --probability.")
-    verdicts = read_verdicts(folder, merged(season.classes, known), season.scored_files["file"])
+    verdicts = read_verdicts(folder, merged(season.classes, known), season.scored_files)
     if verdicts.is_empty():
         raise FastbirdError(f"{folder} has no clip of the scored files in a Positive or Negative folder. Sort some.")
     return verdicts, pl.concat(batch.join(verdicts, "file", "semi") for batch in season.batches())

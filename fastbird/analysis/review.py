@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 Sampling = Literal["scores", "site-day"]
 
 INDEX = "index.csv"
+_FURTHER_COLUMNS = ("label", "score", "site", "datetime", "checksum")
 _SCORE_BINS = 1000
 _CLIP_TIMES = r"_([\d.]+)s_([\d.]+)s$"
 _VERDICTS = pl.Schema(
@@ -37,11 +38,12 @@ _VERDICTS = pl.Schema(
 )
 
 
-def read_verdicts(folder: Path, taxonomy: Taxonomy, files: pl.Series) -> pl.DataFrame:
-    """The clips in `Positive/` and `Negative/`, each placed in one of the scored `files`."""
+def read_verdicts(folder: Path, taxonomy: Taxonomy, scored: pl.DataFrame) -> pl.DataFrame:
+    """The clips in `Positive/` and `Negative/`, each placed in a `scored` file. Those have `file` and `checksum`."""
+    files = scored["file"]
     names = Names(taxonomy)
     by_folder = {safe_name(label): label for label in taxonomy}
-    index = _read_index(folder)
+    index = _by_checksum(_read_index(folder), scored)
     listed = {row["clip"]: row for row in index.to_dicts()}
     rows = []
     for name in find_files(folder, AUDIO_SUFFIXES) if folder.is_dir() else ():
@@ -61,6 +63,20 @@ def read_verdicts(folder: Path, taxonomy: Taxonomy, files: pl.Series) -> pl.Data
     if (torn := verdicts.filter(pl.col("is_right").n_unique().over(place) > 1)).height:
         raise FastbirdError(f"{folder} has clips that are both Positive and Negative: {some(torn['clip'], 2)}.")
     return verdicts.unique(place, keep="first", maintain_order=True)
+
+
+def _by_checksum(index: pl.DataFrame, scored: pl.DataFrame) -> pl.DataFrame:
+    """Sites share their files' names, and a name changes with the folder that is scored. No file is named ""."""
+    if "checksum" not in index.columns or scored["checksum"].is_null().all():
+        return index
+    same_audio = scored.join(index, "checksum", "semi").group_by("checksum").agg(names="file")
+    names = pl.col("names")
+    file = (
+        pl.when(pl.col("checksum").is_null() | names.list.contains(pl.col("file"))).then("file")
+        .when(names.list.len() == 1).then(names.list.first())
+        .otherwise(pl.lit(""))
+    )  # fmt: skip
+    return index.join(same_audio, "checksum", "left").with_columns(file=file)
 
 
 def _by_name(verdicts: pl.DataFrame, files: pl.Series) -> pl.DataFrame:
@@ -153,18 +169,22 @@ def _read_index(folder: Path) -> pl.DataFrame:
         return pl.DataFrame(schema=_VERDICTS).select("clip", *KEY_COLUMNS)
     table = read_table(folder / INDEX, ("clip", *KEY_COLUMNS))
     names = {table.text(name).name: name for name in ("clip", *KEY_COLUMNS)}
+    names |= {found: name for name in _FURTHER_COLUMNS if (found := table.find(name))}
     times = [table.numbers(table.text(name).name) for name in ("start", "end")]
     scores = [table.with_decimal_points(column) for column in filter(None, [table.find("score")])]
     return table.cells.select(table.columns).with_columns(*times, *scores).rename(names)
 
 
 def write_index(folder: Path, new_clips: pl.DataFrame) -> None:
-    """Rows stay, with any columns that a reviewer has added, as long as their clip is somewhere in the folder."""
-    earlier = _read_index(folder).cast(pl.String)
-    notes = earlier.select("clip", pl.exclude(new_clips.columns))
-    new_rows = new_clips.cast(pl.String).join(notes, "clip", "left", maintain_order="left")
-    rows = pl.concat([new_rows, earlier.join(new_rows, "clip", "anti")], how="diagonal")
+    """A row stays while its clip is somewhere in the folder, or if a reviewer has written in a column of their own."""
+    earlier = pl.concat([new_clips.clear().cast(pl.String), _read_index(folder).cast(pl.String)], how="diagonal")
+    notes = [name for name in earlier.columns if name not in new_clips.columns]
+    window = "file", "start", "label"  # for a clip's number changes from round to round
+    new_rows = new_clips.cast(pl.String)
+    new_rows = new_rows.join(earlier.select(*window, *notes).unique(window), window, "left", maintain_order="left")
+    rows = pl.concat([new_rows, earlier.join(new_rows, "clip", "anti").join(new_rows, window, "anti")])
     present = [normal(path.name) for path in find_files(folder, AUDIO_SUFFIXES).values()]
+    is_present = pl.col("clip").str.extract("([^/]*)$").str.normalize("NFC").is_in(present)
     with atomic(folder / INDEX) as scratch:
-        name = pl.col("clip").str.extract("([^/]*)$").str.normalize("NFC")
-        write_table(rows.filter(name.is_in(present)).sort("clip"), scratch)
+        has_note = (pl.col(name).is_not_null() for name in notes)
+        write_table(rows.filter(pl.any_horizontal(is_present, *has_note)).sort("clip"), scratch)

@@ -17,6 +17,7 @@ from fastbird.analysis.histories import Occasions
 from fastbird.analysis.season import Scores, Season
 from fastbird.errors import FastbirdError, some
 from fastbird.files.folders import PathLike
+from fastbird.files.ledger import ledger_path
 from fastbird.files.outputs import writing_folder
 from fastbird.files.tables import write_table, write_tables
 from fastbird.labels.recordings import safe_name
@@ -88,6 +89,11 @@ def summarize(
     Occasions count from `first_day`. `out` is a folder for the tables and the page.
     """
     season = Season(scores, site, timezone)
+    if season.without_ledger:
+        log.warning(
+            f"{some(season.without_ledger)} has no ledger beside it, so dead recorders and damaged stretches read as "
+            f"absence, and times come from names alone. Copy {ledger_path(season.without_ledger[0]).name} too"
+        )
     known = merged(season.classes, read_taxonomy(Path(taxonomy)) if taxonomy else {})
     cutoffs = cutoffs_for(threshold, species, known)
     files, seconds, counts = _counted(season, cutoffs)
@@ -100,8 +106,7 @@ def summarize(
         reasons = [f"{count}: {reason}" for reason, count in not_counted["reason"].value_counts(sort=True).rows()]
         log.warning("%d files lower the effort (%s)", not_counted.height, some(reasons, 4))
 
-    sites = files["site"].drop_nulls().unique().sort()
-    occasions = Occasions(hours, sites, occasion_days, first_day, last_day)
+    occasions = Occasions(hours, season.sites, occasion_days, first_day, last_day)
     folder = None if out is None else Path(out)
     result = Summary(folder, list(cutoffs), hours, counts.filter(in_season), not_counted, occasions)
     if folder is not None:
@@ -123,6 +128,7 @@ def _counted(season: Season, cutoffs: Mapping[str, float]) -> tuple[pl.DataFrame
     """The files with any `reason` that they do not count, the seconds by hour, and the counts by hour and species."""
     files = season.files.with_columns(reason=effort.why_not_counted(season.files, season.zone))
     counting = files.filter(pl.col("reason").is_null())
+    effort.warn_of_twins(counting)
     seconds = []
     counts = []
     for batch in season.batches():

@@ -48,9 +48,13 @@ def _from_guano(descriptor: int) -> datetime | None:
 
             text = os.pread(descriptor, min(size, _LONGEST_GUANO), offset).decode(errors="replace")
             # Only this line, since the library gives up on any that it cannot parse.
-            if stamp := re.search(r"(?m)^\s*Timestamp\s*:(.*)", text):
-                with suppress(ValueError):
-                    return guano.parse_timestamp(stamp[1].strip(" \r\0"))
+            if stamp := re.search(r"(?m)^\s*Timestamp\s*:(.*\d:\d.*)", text):
+                # The library also takes one-digit offsets, and Python any fraction of a second.
+                for parse in (datetime.fromisoformat, guano.parse_timestamp):
+                    with suppress(ValueError):
+                        clock = parse(stamp[1].strip(" \r\0"))
+                        clock.utcoffset()  # which fails if there is no such offset
+                        return clock
     return None
 
 

@@ -13,7 +13,7 @@ import fastbird
 from fastbird.errors import FastbirdError, some
 from fastbird.exporting.averaging import Average
 from fastbird.exporting.graphs import convert, convert_probe, save_spectrogram
-from fastbird.exporting.kaggle_bundle import write_bundle
+from fastbird.exporting.kaggle_bundle import code_checksum, write_bundle
 from fastbird.exporting.samples import sample_of
 from fastbird.exporting.weights import shares_of
 from fastbird.files.folders import PathLike, StoredFile, as_list, write_bytes
@@ -64,7 +64,7 @@ def export(
     given = ShardSet.find(data) if data else None
     is_other_data = given and given.fingerprint != members[0].manifest.identity.inputs.get("data")
     other_data = [given.fingerprint] if given and is_other_data else []
-    request = _request(members, recipes, weights, blend, int8, kaggle, *other_data)
+    request = _request(members, recipes, weights, blend, int8, kaggle and code_checksum(), *other_data)
     with ModelManifest.claim(folder) as finished:
         if finished is None:
             audio = given or members[0].data()
@@ -73,7 +73,7 @@ def export(
             _finish(model, members, audio, int8, kaggle, checks)
         elif finished.request != request:
             raise FastbirdError(
-                f"{folder} holds a model of another run or other options. Delete it, or choose another --out."
+                f"{folder} holds a model of another run, options or version. Delete it, or choose another --out."
             )
         else:
             log.info("%s is up to date", folder)

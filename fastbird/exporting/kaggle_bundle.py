@@ -1,5 +1,6 @@
 """What a model folder needs to be a Kaggle dataset that scores offline: wheels, code and a notebook."""
 
+import hashlib
 import io
 import json
 import logging
@@ -84,6 +85,10 @@ def download_wheels(folder: Path) -> None:
             lines = done.stderr.splitlines()
             errors = [line for line in lines if line.startswith("ERROR")] or lines
             raise FastbirdError(f"--kaggle needs pip and a package index, to download wheels. {errors[-1]}")
+
+
+def code_checksum() -> str:
+    return hashlib.sha256(_zipped_code()).hexdigest()
 
 
 def _zipped_code() -> bytes:

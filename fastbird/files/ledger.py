@@ -31,6 +31,7 @@ LEDGER = pl.Schema(
         "silent": pl.String(),  # the rows that hold one value throughout, in seconds, as in "0-5 20-35"
     }
 )
+NOT_FOUND = "not found"  # how the problem ends, for a file whose earlier scores are kept
 _CHECKED_BYTES = 1 << 16
 
 

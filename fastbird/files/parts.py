@@ -69,7 +69,10 @@ def tables_of(given: Iterable[PathLike]) -> list[Path]:
 
 def _require_all(tables: list[Path]) -> None:
     names = [name for table in tables if (name := _NAME.fullmatch(table.stem))]
-    for stem, count in dict.fromkeys((name[1], int(name[3])) for name in names):
+    splits = dict.fromkeys((name[1], int(name[3])) for name in names)
+    for stem, count in splits:
+        if len(counts := [other for its_stem, other in splits if its_stem == stem]) > 1:
+            raise FastbirdError(f"{stem} is there in {count} parts and in {counts[-1]}. Remove the earlier ones.")
         found = {int(name[2]) for name in names if (name[1], int(name[3])) == (stem, count)}
         if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in found]:
             raise FastbirdError(f"{stem} lacks the parts {some(missing)}. Run predict again with each as --part.")

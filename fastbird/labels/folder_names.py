@@ -44,8 +44,8 @@ def is_reviewed_clip(files: pl.Series) -> pl.Series:
 
 def is_review(folder: Path) -> bool:
     """Whether it holds clips to be sorted by verdict."""
-    is_sorted = any(path.name.casefold() in _VERDICTS for depth in ("*/", "*/*/") for path in folder.glob(depth))
-    return is_sorted or ((folder / "index.csv").is_file() and any(folder.glob("*/*s_*s.wav")))
+    has_verdicts = any(path.name.casefold() in _VERDICTS for depth in ("*/", "*/*/") for path in folder.glob(depth))
+    return has_verdicts or ((folder / "index.csv").is_file() and any(folder.rglob("*s_*s.wav")))
 
 
 def species_and_verdict(folders: tuple[str, ...], root_name: str) -> tuple[str | None, str | None]:

@@ -12,22 +12,24 @@ from fastbird.files.folders import PathLike
 from fastbird.files.tables import normal, read_table
 
 _KEY_COLUMNS = ("file", "filename", "path", "folder", "recorder", "device", "card")
+_LEVEL = re.compile(r"folder(?::([1-9]))?")
+_PATTERNS = ("name:", "path:")
 
 
 def sites_of(files: pl.Series, rule: PathLike | None, root_name: str | None = None) -> pl.Series:
     """Null where the rule gives none. `files` are named from the scored folder, which is called `root_name`."""
     text = os.fspath(rule or "folder")
-    if level := re.fullmatch(r"folder(?::([1-9]))?", text):
+    if level := _LEVEL.fullmatch(text):
         depth = int(level[1] or 1)
         parts = files.str.replace_all("\\", "/", literal=True).str.split("/")
         found = pl.select(
             pl.when(parts.list.len() > depth).then(parts.list.get(depth - 1, null_on_oob=True))
         ).to_series()
         found = found.fill_null(root_name) if root_name and not level[1] else found
-    elif text.startswith(("name:", "path:")):
+    elif text.startswith(_PATTERNS):
         found = pl.Series(matches_in(files, text, "--site"), dtype=pl.String)
     else:
-        found = _from_table(files, text)
+        found = _from_table(files, text, root_name)
     if rule and len(files) and found.is_null().all():
         raise FastbirdError(f"--site {text} gives none of the files a site. They are named as in {some(files, 2)}.")
     return found.str.normalize("NFC").alias("site")
@@ -44,8 +46,20 @@ def matches_in(files: Iterable[str], rule: str, option: str) -> list[str | None]
     return [match and ("/".join(match.groups("")) or match[0]) for match in found]
 
 
-def _from_table(files: pl.Series, rule: str) -> pl.Series:
-    """`FILE` or `FILE:COLUMN`. Its keys are files, folders, or the recorders' names with which file names begin."""
+def sites_listed(rule: PathLike | None) -> list[str]:
+    """All the sites of a rule that is a table, with or without audio."""
+    text = os.fspath(rule or "folder")
+    return [] if _LEVEL.fullmatch(text) or text.startswith(_PATTERNS) else list(filter(None, _table(text)[1].values()))
+
+
+def _from_table(files: pl.Series, rule: str, root_name: str | None) -> pl.Series:
+    kind, sites = _table(rule)
+    found = (next((sites[key] for key in _keys(file, kind, root_name) if key in sites), None) for file in files)
+    return pl.Series(list(found), dtype=pl.String)
+
+
+def _table(rule: str) -> tuple[str, dict[str, str | None]]:
+    """Of `FILE` or `FILE:COLUMN`: the name of its column of keys, and each key's site."""
     path, column = (rule, "site") if Path(rule).exists() or ":" not in rule else rule.rsplit(":", 1)
     if not Path(path).is_file():
         raise FastbirdError(f"--site must be folder, folder:LEVEL, name:REGEX, path:REGEX or a table; not {rule}.")
@@ -53,16 +67,18 @@ def _from_table(files: pl.Series, rule: str) -> pl.Series:
     given = table.text(*(name for name in _KEY_COLUMNS if name != column.casefold()))
     keys = given.str.replace_all("\\", "/", literal=True).str.strip_chars("/").str.to_lowercase()
     rows = pl.DataFrame({"key": keys, "site": table.text(column, required=not table.find(column))})
+    rows = rows.with_columns(pl.all().str.replace_all("\N{NO-BREAK SPACE}", " "))
     table.refuse(rows.select(pl.col("site").n_unique().over("key") > 1).to_series(), given.name, "has two sites")
-    sites = dict(rows.iter_rows())
-    return pl.Series(
-        [next((sites[key] for key in _keys(file) if key in sites), None) for file in files], dtype=pl.String
-    )
+    return given.name.casefold(), dict(rows.iter_rows())
 
 
-def _keys(file: str) -> list[str]:
-    """What a table may call a file, the most exact first."""
+def _keys(file: str, kind: str, root_name: str | None) -> list[str]:
+    """What a table's column of this `kind` may call a file, the most exact first."""
     path = PurePosixPath(normal(file).lower())
-    words = path.stem.split("_")
-    recorders = ["_".join(words[:count]) for count in range(len(words), 0, -1)]
-    return [str(path), path.name, *map(str, path.parents[:-1]), *reversed(path.parts[:-1]), *recorders]
+    rooted = normal(root_name or "").lower() / path
+    as_file = [str(path), str(rooted), path.name]
+    as_folder = [*map(str, (*path.parents[:-1], *rooted.parents[:-1])), *reversed(path.parts[:-1])]
+    as_recorder = [path.stem[: word.end()] for word in re.finditer(r"[^\W_]+", path.stem)][::-1]
+    if kind in ("recorder", "device"):
+        return [*as_recorder, *as_file, *as_folder]
+    return [*as_file, *as_folder, *as_recorder]

@@ -68,7 +68,13 @@ def merged(classes: Iterable[str], *sources: Taxonomy) -> dict[str, Taxon]:
 def _in_name(name: str) -> Taxon:
     """BirdNET's classes are `Scientific name_Common name`."""
     scientific, _, common = name.partition("_")
-    return Taxon(scientific=scientific, common=common) if common and " " in scientific else Taxon()
+    return Taxon(scientific=scientific, common=common) if _has_two_names(name) else Taxon()
+
+
+def _has_two_names(name: str) -> bool:
+    """As in `Strix aluco_Tawny Owl`, or `Dog_Dog`."""
+    scientific, _, common = name.partition("_")
+    return bool(common) and (" " in scientific or scientific == common)
 
 
 def normalise_name(name: str) -> str:
@@ -91,7 +97,7 @@ class Names:
         if label in self._classes:
             return label
         whole = normalise_name(label)
-        parts = whole.split("_") if " " in whole.partition("_")[0] else []  # BirdNET's `Scientific name_Common name`
+        parts = whole.split("_") if _has_two_names(whole) else []
         return next(filter(None, map(self._meaning.get, [whole, *parts])), None)
 
     def translation(self, names: Iterable[str]) -> dict[str, str]:

@@ -9,12 +9,13 @@ import numpy as np
 
 from fastbird.errors import FastbirdError, last_line, some
 from fastbird.files.folders import file_sha256
+from fastbird.files.learnt import LEARNT
 from fastbird.models import birdnet_graph
 from fastbird.models.embedder_record import EmbedderSource, StoredEmbedder
 from fastbird.models.runtime import Streams, on_all_cores, openvino, read_graph, save_graph
+from fastbird.models.scorer import ROW_SECONDS
 
 SUFFIXES = (".tflite", ".onnx", ".xml")
-_USUAL_SECONDS = 5.0
 
 
 class Embedder:
@@ -29,8 +30,10 @@ class Embedder:
         self.width = graph.output().shape[1]
 
     @classmethod
-    def open(cls, path: Path, sample_rate: int | None = None, seconds: float | None = None) -> "Embedder":
+    def open(cls, path: Path, sample_rate: int | None = None, seconds: float = ROW_SECONDS) -> "Embedder":
         """`seconds` is for a graph that takes any length."""
+        if path.with_name(LEARNT).exists():  # which says what its source and its licence are, as the graph does not
+            raise FastbirdError(f"{path} is part of a run or a model. Give the file that its manifest names.")
         graph = read_foreign(path)
         if birdnet_graph.is_birdnet(graph):
             if sample_rate not in (None, birdnet_graph.SAMPLE_RATE):
@@ -38,8 +41,11 @@ class Embedder:
             return birdnet_embedder(graph, path)
         if not sample_rate:
             raise FastbirdError(f"{path} does not say what sample rate it takes. Add --embedder-rate, in Hz.")
-        samples = _fixed_length(graph, path) or round((seconds or _USUAL_SECONDS) * sample_rate)
-        return cls(_to_embedding(graph, samples, path), _source(path, sample_rate, samples))
+        samples = _fixed_length(graph, path) or round(seconds * sample_rate)
+        source = EmbedderSource(
+            name=path.name, sha256=_checksum(path, graph), sample_rate=sample_rate, window_samples=samples, licence=None
+        )
+        return cls(_to_embedding(graph, samples, path), source)
 
     @classmethod
     def load(cls, folder: Path, stored: StoredEmbedder) -> Self:
@@ -82,49 +88,65 @@ def birdnet_embedder(graph: "openvino.Model", path: Path) -> Embedder:
         embedder, dense = birdnet_graph.split(graph)
     except (LookupError, RuntimeError) as error:
         raise FastbirdError(f"{path} is not laid out as BirdNET v2.4's FP32 model is. Give that file.") from error
-    return Embedder(embedder, _source(path, birdnet_graph.SAMPLE_RATE, samples, birdnet_graph.LICENCE), dense)
+    source = EmbedderSource(
+        name=path.name,
+        sha256=file_sha256(path),
+        sample_rate=birdnet_graph.SAMPLE_RATE,
+        window_samples=samples,
+        licence=birdnet_graph.LICENCE,
+    )
+    return Embedder(embedder, source, dense)
 
 
 def _fixed_length(graph: "openvino.Model", path: Path) -> int | None:
-    shapes = [each.partial_shape for each in graph.inputs]
-    if len(shapes) != 1 or shapes[0].rank.is_dynamic or not 1 <= len(shapes[0]) <= 3 or not _is_mono(shapes[0]):
-        raise FastbirdError(f"{path} takes {some(shapes)}. An embedder takes one waveform, as [batch, samples].")
-    length = list(shapes[0])[-1]
+    length = graph.input().partial_shape[_time_axis(graph, path)]
     return length.get_length() if length.is_static else None
 
 
-def _is_mono(shape: "openvino.PartialShape") -> bool:
-    return all(size.compatible(openvino.Dimension(1)) for size in list(shape)[1:-1])
+def _time_axis(graph: "openvino.Model", path: Path) -> int:
+    """Of the axes after the batch's, the one that is not a single channel."""
+    shapes = [each.partial_shape for each in graph.inputs]
+    sizes = list(shapes[0]) if len(shapes) == 1 and shapes[0].rank.is_static else []
+    axes = [axis for axis, size in enumerate(sizes) if (axis or len(sizes) == 1) and size != openvino.Dimension(1)]
+    if not axes or len(sizes) > 3 or any(sizes[axis].is_static for axis in axes[:-1]):
+        raise FastbirdError(f"{path} takes {some(shapes)}. An embedder takes one waveform, as [batch, samples].")
+    if not graph.input().element_type.is_real():
+        raise FastbirdError(f"{path} takes whole numbers. An embedder takes samples from -1 to 1; export it so.")
+    return axes[-1]
 
 
 def _to_embedding(graph: "openvino.Model", samples: int, path: Path) -> "openvino.Model":
-    """With the input [1, samples], and its output named `embedding`, or else its only one, as [1, width]."""
+    """With the input [1, samples], and its output named `embedding`, or else its only vector, as [1, width]."""
     named = [output for output in graph.outputs if {"embedding", "embeddings"} & set(output.names)] or graph.outputs
-    if len(named) > 1:
-        raise FastbirdError(f"{path} has several outputs, and none is named embedding. Keep or name one.")
     ops = openvino.opset13
-    shape = [*[1] * (len(graph.input().partial_shape) - 1), samples]
+    shape = [1] * len(graph.input().partial_shape)
+    shape[_time_axis(graph, path)] = samples
     try:
         waveform = ops.parameter([1, samples], np.float32)
         typed = ops.convert(ops.reshape(waveform, shape, False), graph.input().element_type)
         graph.get_parameters()[0].output(0).replace(typed.output(0))
-        output = named[0].get_node().input_value(0)
-        embedder = openvino.Model([ops.convert(output, np.float32)], [waveform])
+        outputs = [ops.convert(output.get_node().input_value(0), np.float32) for output in named]
+        embedder = openvino.Model(outputs, [waveform])
         embedder.validate_nodes_and_infer_types()
-        (trial,) = Streams(embedder).infer(np.zeros((1, samples), np.float32))
+        trials = Streams(embedder).infer(np.zeros((1, samples), np.float32))
     except RuntimeError as error:
         raise FastbirdError(f"OpenVINO cannot run {path} on {samples} samples: {last_line(error)}") from error
-    if trial.squeeze().ndim != 1:
-        raise FastbirdError(f"{path} gives {list(trial.shape)} for a window. An embedder gives one vector.")
-    return openvino.Model([ops.reshape(ops.convert(output, np.float32), [1, trial.size], False)], [waveform])
+    vectors = [(output, trial.size) for output, trial in zip(outputs, trials, strict=True) if trial.squeeze().ndim == 1]
+    if not vectors:
+        raise FastbirdError(
+            f"{path} gives {some([list(trial.shape) for trial in trials])} for a window. An embedder gives one vector: "
+            "export it with a batch of 1 or of any size, and with the mean over its frames."
+        )
+    if len(vectors) > 1:
+        raise FastbirdError(f"{path} has several outputs, and none is named embedding. Keep or name one.")
+    ((output, width),) = vectors
+    return openvino.Model([ops.reshape(output, [1, width], False)], [waveform])
 
 
-def _source(path: Path, sample_rate: int, samples: int, licence: str | None = None) -> EmbedderSource:
-    checksum = file_sha256(path)
-    # Weights that are kept beside the graph: OpenVINO's, or ONNX's external data.
-    for weights in (path.with_suffix(".bin"), Path(f"{path}.data"), Path(f"{path}_data")):
-        if weights.is_file():
-            checksum = hashlib.sha256((checksum + file_sha256(weights)).encode()).hexdigest()
-    return EmbedderSource(
-        name=path.name, sha256=checksum, sample_rate=sample_rate, window_samples=samples, licence=licence
-    )
+def _checksum(path: Path, graph: "openvino.Model") -> str:
+    """With the weights, which ONNX and OpenVINO may keep in other files."""
+    digest = hashlib.sha256(file_sha256(path).encode())
+    for node in graph.get_ordered_ops():
+        if node.get_type_name() == "Constant":
+            digest.update(node.data.tobytes())
+    return digest.hexdigest()

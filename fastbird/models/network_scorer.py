@@ -81,10 +81,10 @@ class NetworkScorer(Scorer):
 
     def shared_outputs(self, windows: np.ndarray, readings: Readings) -> Outputs:
         given = torch.from_numpy(windows[readings.passes] if self.reads_frames else windows).to(self.device)
-        copies = [self._rows(given.roll(shift, 1), readings) for shift in self.shifts]
+        copies = [self.rows_of(given.roll(shift, 1), readings) for shift in self.shifts]
         return {name: np.mean([copy[name] for copy in copies], axis=0) for name in copies[0]}
 
-    def _rows(self, windows: Tensor, readings: Readings) -> Outputs:
+    def rows_of(self, windows: Tensor, readings: Readings) -> Outputs:
         found = {name: values.cpu().numpy() for name, values in self.on_device(windows).items()}
         if not self.reads_frames:
             return found

@@ -10,7 +10,7 @@ from fastbird.models.scorer import Scorer
 
 def open_scorer(model: PathLike | Scorer, device: str | None = None, label_file: PathLike | None = None) -> Scorer:
     """The scorer of an exported model or of BirdNET's file, on the CPU; or of a run, on a GPU where there is one."""
-    is_file = not isinstance(model, Scorer) and Path(model).is_file()
+    is_file = not isinstance(model, Scorer) and (Path(model).is_file() or Path(model).suffix == ".tflite")
     if label_file and not is_file:
         raise FastbirdError("--label-file goes with BirdNET's TFLite file as --model.")
     if not isinstance(model, Scorer) and (Path(model) / "recipe.toml").exists():

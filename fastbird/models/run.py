@@ -109,6 +109,8 @@ class Run:
         if not (self.path / LEARNT).exists():
             raise FastbirdError(f"{self.path} does not list what it learnt from yet. Resume it, if only for a step.")
         checkpoint = load_checkpoint(self.path)
+        if self.manifest.embedder and not checkpoint["journal"]["epochs"]:
+            raise FastbirdError(f"{self.path} is a probe that is first fitted when an epoch ends. Resume it.")
         done = checkpoint["steps_done"]
         log.warning("%s is unfinished: using its weights after step %d of %d", self.path, done, self.manifest.steps)
         best = checkpoint["best"]

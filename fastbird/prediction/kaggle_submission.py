@@ -43,7 +43,10 @@ def submit(
     blend = blend or (scorer.manifest.submission_blend if isinstance(scorer, Model) else "mean")
     scorer = scorer.in_rows_of_a_submission() if isinstance(scorer, Model) else scorer
     if scorer.row_samples != ROW_SECONDS * scorer.sample_rate:
-        raise FastbirdError(f"A submission has rows of {ROW_SECONDS} s, and this window is shorter. Export the run.")
+        raise FastbirdError(
+            f"A submission has rows of {ROW_SECONDS} s, and this window is shorter. "
+            "Export the run; for BirdNET's file, train a probe on it first."
+        )
     if not isinstance(scorer, Model) and (blend != "mean" or minutes is not None):
         raise FastbirdError("--blend rank and --minutes need an exported model.")
     if blend == "rank" and form.kind != "probabilities":

@@ -17,7 +17,7 @@ from fastbird.errors import FastbirdError, report_problem, some
 from fastbird.files.finding import Listing, list_audio, name_under, printable
 from fastbird.files.folders import PathLike, as_list
 from fastbird.files.learnt import path_beside, write_learnt
-from fastbird.files.ledger import ledger_of, ledger_path, read_ledger, shortfalls
+from fastbird.files.ledger import NOT_FOUND, ledger_of, ledger_path, read_ledger, shortfalls
 from fastbird.files.outputs import claimed, earlier_names
 from fastbird.files.parts import Part
 from fastbird.files.scored_with import ScoredWith, note_beside
@@ -31,7 +31,7 @@ from fastbird.models.opening import open_scorer
 from fastbird.models.scorer import Scorer
 from fastbird.options import checks_options
 from fastbird.prediction.kaggle_submission import submit
-from fastbird.prediction.placing import with_times
+from fastbird.prediction.placing import sites_in, warn_if_placed_anew, with_times
 from fastbird.prediction.predictor import Predictor
 from fastbird.prediction.resume import Progress, kept_progress, stamp_of
 from fastbird.shards.provenance import rate_entry
@@ -113,7 +113,7 @@ def predict(
     if not (whole.audio or whole.problems):
         raise FastbirdError(f"There are no audio files in {', '.join(map(str, given))}.")
 
-    sites_of(pl.Series(list(whole.audio), dtype=pl.String), site)  # so that a wrong rule stops it now
+    sites_of(pl.Series(list(whole.audio), dtype=pl.String), site, whole.root.name)  # so that a wrong rule stops it now
     keep = ["probabilities", *(["embeddings"] if embeddings else [])]
     predictor = Predictor(scorer, hop, keep, species=species)
     with ExitStack() as stack:
@@ -134,7 +134,8 @@ def predict(
         earlier = _with_scores(read_ledger(out if out and out.exists() else None))
         _score_new(listing.audio, predictor, progress, channel, strict)
         ledger = _ledger(listing, given, earlier, progress, channel, targets)
-        ledger = with_times(ledger, earlier, listing, zone).with_columns(_sites(ledger, whole, site))
+        ledger = with_times(ledger, earlier, listing, zone).with_columns(sites_in(ledger, whole, site))
+        warn_if_placed_anew(ledger, earlier)
         if _with_scores(ledger).is_empty() and share.of == 1:
             if out and not out.exists():
                 with receipts[ledger_path(out)].writing(ledger_path(out)) as scratch:
@@ -184,13 +185,6 @@ def _note_of(scorer: Scorer) -> ScoredWith:
     return ScoredWith(**facts, low_hz=low_hz, high_hz=high_hz)  # type: ignore[arg-type]
 
 
-def _sites(ledger: pl.DataFrame, whole: Listing, rule: PathLike | None) -> pl.Expr:
-    """Found together with those of the other parts, since the rule may give this part's files none."""
-    files = pl.concat([ledger["file"], pl.Series(list(whole.audio), dtype=pl.String)])
-    sites = sites_of(files, rule, printable(Path(whole.root.name)))[: ledger.height]
-    return pl.when(pl.col("status") != "ignored").then(sites).alias("site")
-
-
 def _score_new(
     files: Mapping[str, Path], predictor: Predictor, progress: Progress, channel: int | None, strict: bool
 ) -> None:
@@ -224,7 +218,7 @@ def _ledger(
     roots = [Path(os.path.abspath(path)) for path in given]  # noqa: PTH100 (as they are listed)
     gone = [path for path in map(Path, _not_among(earlier, present)["path"]) if any(map(path.is_relative_to, roots))]
     for path in gone:
-        progress.note_kept(printable(path), "not found")
+        progress.note_kept(printable(path), NOT_FOUND)
     progress.commit()
     if (kept := scored({name_under(path, listing.root): path for path in gone})).height:
         log.warning("Keeping the earlier scores of %d files that are not found now: %s", len(kept), some(kept["file"]))

@@ -15,7 +15,7 @@ from fastbird.errors import FastbirdError, some
 from fastbird.files.finding import list_audio
 from fastbird.files.scores import require_class_names
 from fastbird.files.tables import read_text
-from fastbird.labels.folder_names import from_folders
+from fastbird.labels.folder_names import from_folders, is_review, is_reviewed_clip
 from fastbird.labels.knowledge import ABSENT, PRESENT, UNKNOWN, Gaps
 from fastbird.labels.matching import FileMatcher, match_files, renamed
 from fastbird.labels.metadata import RecordingLabels
@@ -200,6 +200,8 @@ def _recordings(rows: Iterable[Mapping[str, object]]) -> pl.DataFrame:
 def _from_folders(src: Path, files: Iterable[str], names: Names, group_by: str | None) -> Catalog:
     if group_by not in (None, _BY_FOLDER):
         raise FastbirdError(f"--group-by {group_by} needs a table with that column. Give --metadata.")
+    if is_review(src) and not is_reviewed_clip(pl.Series(list(files), dtype=pl.String)).any():
+        raise FastbirdError(f"{src} holds clips to review. Sort some into folders named Positive and Negative.")
     rows, left_out = from_folders(files, src.resolve().name, names)
     if not rows:
         raise FastbirdError(

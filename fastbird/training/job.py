@@ -26,7 +26,7 @@ from fastbird.shards.provenance import were_learnt
 from fastbird.shards.shardset import ShardSet
 from fastbird.training.identity import checksums_of
 from fastbird.training.options import Options
-from fastbird.training.resolving import resolved_recipe
+from fastbird.training.resolving import resolved_recipe, seconds_asked_for
 from fastbird.training.teacher import require_fit
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ class Job:
         self.weights = Path(options.weights) if options.weights else None
         self.init = Run.find(self._own_fold(options.init), options.encoder) if options.init else None
         named = as_list(options.teacher or ())
+        if files := [path for path in map(Path, named) if path.is_file()]:
+            raise FastbirdError(f"--teacher takes a run. To learn from {files[0]}, give it to annotate --model.")
         teachers = each_run(named) if self.fold is None else map(self._own_fold, named)
         self.teachers = [Run.find(run) for run in teachers]
         # Its weights will change, and this run could then not resume.
@@ -153,8 +155,7 @@ class Job:
             return None
         from fastbird.models.embedder import Embedder
 
-        seconds = options.window or (options.overrides or {}).get("plan.seconds")
-        return Embedder.open(Path(options.embedder), options.embedder_rate, seconds)
+        return Embedder.open(Path(options.embedder), options.embedder_rate, seconds_asked_for(options))
 
     def _check(self) -> None:
         options = self.options
@@ -187,7 +188,10 @@ class Job:
                 self.init and (recipe.is_probe or self.init.recipe.is_probe),
                 "A probe is fitted afresh. In place of --init, give its own --data, and the new set as --extra.",
             ),
-            (recipe.is_probe and (options.fused or options.compile), "A probe is neither fused nor compiled."),
+            (
+                recipe.is_probe and (options.fused or options.compile or options.micro_batch),
+                "A probe takes none of --fused, --compile and --micro-batch.",
+            ),
             (
                 has_mixes_on_mel and (recipe.is_probe or any(run.recipe.is_probe for run in self.teachers)),
                 "A probe has no spectrogram to mix. Add --set spectrogram=off.",

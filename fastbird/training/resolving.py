@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TEACHERS_TERM = "loss.kl-teacher-student"
 _TEACHERS_WEIGHT = 2.0  # times that of the recipe's own terms
 _TEACHERS_TEMPERATURE = 4.0  # so that low scores, by which a class is ranked too, are learnt as well
 
@@ -27,12 +28,14 @@ def resolved_recipe(
     options: Options, data: ShardSet, init: Run | None, teachers: Sequence[Run], embedder: "Embedder | None"
 ) -> Recipe:
     given = _given(options)
-    implied = _distilling(options) if teachers else {}
     if embedder:
-        implied |= _for_embedder(options, embedder, data.manifest.sample_rate)
+        implied = _for_embedder(options, embedder, data.manifest.sample_rate)
     else:
-        implied |= _inherited(options, given, init, teachers) | _fitted(options, given, data)
-    recipe = load_recipe(options.recipe, implied | given)
+        implied = _inherited(options, given, init, teachers) | _fitted(options, given, data)
+    of_teachers_term = {key: value for key, value in given.items() if teachers and key.startswith(_TEACHERS_TERM)}
+    recipe = load_recipe(options.recipe, implied | {key: given[key] for key in given if key not in of_teachers_term})
+    if teachers:
+        recipe = load_recipe(recipe, _distilling(recipe, len(data.classes)) | of_teachers_term)
     if recipe.targets.scored_weight != 1 and not recipe.targets.scored and data.manifest.scored:
         recipe = load_recipe(recipe, {"targets.scored": data.manifest.scored})
     if init:
@@ -40,6 +43,13 @@ def resolved_recipe(
         if unlike := differences(init.recipe.frontend, recipe.frontend):
             log.warning("%s learnt on another front end: %s", init.path, "; ".join(unlike))
     return recipe
+
+
+def seconds_asked_for(options: Options) -> float:
+    """The window's length, before the rest of the recipe is fitted to it."""
+    own = load_recipe(options.recipe).plan.seconds
+    given = options.window or (options.overrides or {}).get("plan.seconds", own)
+    return load_recipe("quick", {"plan.seconds": given}).plan.seconds
 
 
 def _given(options: Options) -> dict[str, Any]:
@@ -60,12 +70,12 @@ def _given(options: Options) -> dict[str, Any]:
     return overrides | given
 
 
-def _distilling(options: Options) -> dict[str, Any]:
-    """A term for the teachers, where the recipe has none."""
-    if (own := load_recipe(options.recipe)).needs_teacher:
+def _distilling(own: Recipe, classes: int) -> dict[str, Any]:
+    """A term for the teachers, where the recipe has none. It is a mean over classes, and cross-entropy is a sum."""
+    if own.needs_teacher:
         return {}
-    weight = _TEACHERS_WEIGHT * sum(term.weight for term in own.loss)
-    return {"loss.kl-teacher-student": {"weight": weight, "temperature": _TEACHERS_TEMPERATURE}}
+    weight = sum(term.weight * (classes if term.kind == "cross-entropy" else 1) for term in own.loss)
+    return {_TEACHERS_TERM: {"weight": _TEACHERS_WEIGHT * weight, "temperature": _TEACHERS_TEMPERATURE}}
 
 
 def _for_embedder(options: Options, embedder: "Embedder", sample_rate: int) -> dict[str, Any]:
@@ -97,5 +107,4 @@ def _fitted(options: Options, given: Mapping[str, Any], data: ShardSet) -> dict[
     usual = load_recipe(options.recipe)
     if not band and rate != given.get("frontend.sample_rate", usual.frontend.sample_rate):
         return {}  # which band is meant is for the user to say
-    seconds = load_recipe("quick", {"plan.seconds": given.get("plan.seconds", usual.plan.seconds)}).plan.seconds
-    return fitted_frontend(usual.frontend, rate, seconds, band)
+    return fitted_frontend(usual.frontend, rate, seconds_asked_for(options), band)

@@ -29,7 +29,7 @@ from fastbird.shards.folds import sound_folds
 from fastbird.shards.shardset import ALWAYS_TRAIN, ShardSet
 from fastbird.training.batch_picture import draw_batch
 from fastbird.training.build import build_feed, build_step
-from fastbird.training.continuing import inputs_of_unfinished, reopen_if_longer, where_it_stopped
+from fastbird.training.continuing import inputs_of_unfinished, reopened_if_longer, where_it_stopped
 from fastbird.training.deadline import Deadline, OutOfTimeError
 from fastbird.training.job import Job
 from fastbird.training.journal import Journal, Tally
@@ -78,6 +78,8 @@ def train(
     begun_on = inputs_of_unfinished(out, resume)
     if asked.fold != "all":
         jobs = iter([(Job(data, asked, begun_on), out)])
+    elif out and any((Path(out) / name).exists() for name in (MANIFEST, runs.SETUP)):
+        raise FastbirdError(f"{out} holds a run already. Choose another --out for the folds.")
     elif folds := sorted(set(sound_folds(ShardSet.find(data).as_of(begun_on).index).tolist()) - {ALWAYS_TRAIN}):
         jobs = ((Job(data, replace(asked, fold=fold), begun_on), out and runs.fold_folder(out, fold)) for fold in folds)
     else:
@@ -96,9 +98,10 @@ def train(
 
 def _train(job: Job, world: World, out: PathLike | None, sitting: Sitting) -> Path:
     folder = _default_folder(job) if out is None else Path(out)
-    if world.is_leader:
-        reopen_if_longer(job, folder)
-    with RunManifest.claim(folder) if world.is_leader else nullcontext() as finished:
+    with (
+        reopened_if_longer(job, folder) if world.is_leader else nullcontext(),
+        RunManifest.claim(folder) if world.is_leader else nullcontext() as finished,
+    ):
         if finished := world.from_leader(finished):
             job.identity.require_same(finished.identity, folder)
             if job.options.micro_batch not in (None, finished.micro_batch):

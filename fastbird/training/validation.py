@@ -16,7 +16,9 @@ from fastbird.feed.targets import Targets
 from fastbird.files.scores import KEY_COLUMNS, scores_frame
 from fastbird.intervals import repeated
 from fastbird.labels.knowledge import Known, label_columns
+from fastbird.models.frames import Readings
 from fastbird.models.network_scorer import NetworkScorer
+from fastbird.models.scorer import ROW_SECONDS
 from fastbird.network.classifier import Classifier
 from fastbird.recipe.schema import TargetsSpec
 from fastbird.training.job import Job
@@ -42,9 +44,11 @@ class Validation:
         # Copies of one audio count once, and so does each call, since no two rows overlap.
         is_first_copy = self._pool.index["audio_hash"].gather(job.validation).is_first_distinct().to_numpy()
         self._recordings = np.sort(job.validation[is_first_copy])
-        every = (crop_ranges.tiled if self._is_timed else crop_ranges.labelled)(self._pool, number, self._window)
+        # Timed labels judge a model that reads frames on the rows that `predict` gives.
+        row = ROW_SECONDS * self._pool.sample_rate if self._is_timed and self._scorer.reads_frames else self._window
+        every = (crop_ranges.tiled if self._is_timed else crop_ranges.labelled)(self._pool, number, row)
         held_out = every.where(np.isin(every.recording, self._recordings))
-        rows = Crops(held_out.recording, held_out.earliest, held_out.length, self._window)
+        rows = Crops(held_out.recording, held_out.earliest, held_out.length, row)
         self._rows = rows.where(np.any(self._truth(rows).known, axis=1)) if self._is_timed else rows
 
     def metrics(self) -> dict[str, float | None]:
@@ -116,17 +120,29 @@ class Validation:
     def _probabilities(self, crops: Crops, noise: Crops | None = None, snr_db: float = 0.0) -> np.ndarray:
         """The scores [crops, C], each crop laid in its `noise` if there is one. Ranks share the work."""
         world = self._world
+        crops, spans = self._in_context(crops) if crops.window < self._window else (crops, None)
         sides = [crops, noise] if noise else [crops]
         mine = np.array_split(np.arange(len(crops.start)), world.size)[world.rank]
-        parts = (mine[start : start + self._batch_size] for start in range(0, len(mine), self._batch_size))
+        parts = [mine[start : start + self._batch_size] for start in range(0, len(mine), self._batch_size)]
         plan = (_joined([side.where(rows) for side in sides]) for rows in parts)
-        scored = [torch.empty(0, len(self._job.classes), device=world.device)]
+        scored = [torch.empty(0, len(self._job.classes), device=world.device if spans is None else "cpu")]
         world.copy_from_leader(self._scorer.network.buffers())  # batch norm's statistics differ by rank
         with closing(self._feed.batches(plan)) as batches, world.autocast():
-            for batch in batches:
+            for batch, rows in zip(batches, parts, strict=True):
                 windows = _in_noise(batch.inputs, snr_db) if noise else batch.inputs
-                scored.append(self._scorer.on_device(windows)["probabilities"])
+                if spans is None:
+                    scored.append(self._scorer.on_device(windows)["probabilities"])
+                else:
+                    readings = Readings(np.arange(len(rows)), spans[rows])
+                    scored.append(torch.from_numpy(self._scorer.rows_of(windows, readings)["probabilities"]))
         return np.concatenate(world.gathered(torch.cat(scored).cpu().numpy()))
+
+    def _in_context(self, rows: Crops) -> tuple[Crops, np.ndarray]:
+        """A window around each row, and the row's span [rows, 2] in seconds from that window's centre."""
+        latest = np.maximum(self._pool.samples[rows.recording] - self._window, 0)
+        starts = np.clip(rows.start - (self._window - rows.window) // 2, 0, latest)
+        spans = np.stack([rows.start, rows.start + rows.length], axis=1) - starts[:, None] - self._window / 2
+        return self._crops(rows.recording, starts), spans / self._pool.sample_rate
 
 
 def _joined(parts: list[Crops]) -> Crops:

@@ -120,3 +120,36 @@ def test_sorted_clips_train_beside_a_set_and_alone_drop_classes_aloud(shards, ru
     assert job_of(shards, extra="review").identity != job.identity
     job_of(fastbird.shard("review"), init=run)
     assert "Dropping 3 of the 5 classes" in caplog.text
+
+
+def test_clips_with_no_verdict_teach_nothing(scored):
+    fastbird.detect("s.csv", clips="review")
+    Path("review/peak").rename("rejected")
+    Path("review/peak").mkdir()
+    Path("rejected").rename("review/peak/Negatives")
+    with pytest.raises(fastbird.FastbirdError, match="named Positive and Negative"):
+        fastbird.shard("review")
+
+
+def test_a_verdict_follows_its_audio_whatever_that_is_called(scored):
+    for site in "ab":
+        fastbird.predict(f"season/{site}", Peak(), out=f"{site}.csv")
+    fastbird.detect("a.csv", threshold=0, clips="review", clips_per_species=6)
+    sort_clips(lambda score: score > 0.45)
+    assert fastbird.evaluate("s.csv", "review").thresholds.equals(fastbird.evaluate("a.csv", "review").thresholds)
+    with pytest.raises(fastbird.FastbirdError, match="no clip of the scored files"):
+        fastbird.evaluate("b.csv", "review")
+
+
+def test_a_reviewers_notes_outlast_the_next_rounds(scored):
+    fastbird.detect("s.csv", threshold=0, clips="review", clips_per_species=6)
+    noted = pl.read_csv("review/index.csv").with_columns(note=pl.format("{} {}", "file", "start"))
+    noted.rename({"site": "SITE"}).write_csv("review/index.csv")
+    expected = sorted(noted["file", "start", "note"].rows())
+    for count in (11, 2):
+        fastbird.detect("s.csv", threshold=0, clips="review", clips_per_species=count)
+        index = pl.read_csv("review/index.csv")
+        assert index.columns == noted.columns
+        assert sorted(index.drop_nulls()["file", "start", "note"].rows()) == sorted(
+            noted["file", "start", "note"].rows()
+        )

@@ -172,3 +172,69 @@ def test_decoding_in_processes_gives_the_same_scores(monkeypatch):
     monkeypatch.setattr("fastbird.audio.reader.AudioFile.__iter__", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fastbird.predict("season", on_gpu)
+
+
+def test_a_table_of_sites_is_read_by_its_kind_of_key():
+    Path("sites.csv").write_text("recorder,site\n1,marsh\n2,Río\N{NO-BREAK SPACE}Abajo\n")
+    assert sites_of(pl.Series(["1/2_x.wav", "2/1-x.wav"]), "sites.csv").to_list() == ["Río Abajo", "marsh"]
+    Path("folders.csv").write_text("folder,site\nseason/a,marsh\nseason/unvisited,wood\n")
+    write("a/20240501_050000.wav", calls=[1])
+    fastbird.predict("season", Peak(), out="s.csv", timezone="UTC")
+    assert fastbird.summarize("s.csv", site="folders.csv").history("peak")["site", "y.1"].rows() == [
+        ("marsh", 1),
+        ("wood", None),
+    ]
+
+
+def test_a_card_with_no_audio_has_a_row_of_nothing_analysed():
+    write("a/20240501_050000.wav")
+    for name in ("season/b/CONFIG.TXT", "season/notes/plan.txt"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("text")
+    fastbird.predict("season", Peak(), out="s.csv", timezone="UTC")
+    assert fastbird.summarize("s.csv").history("peak")["site", "y.1"].rows() == [("a", 0), ("b", None)]
+
+
+def test_a_file_that_moves_to_another_part_counts_at_its_new_site_alone():
+    for day in range(1, 7):
+        write(f"marsh/2024050{day}_050000.wav", calls=[day])
+    for _ in range(2):
+        for number in (1, 2, 3):
+            fastbird.predict("season", Peak(), out="s.csv", timezone="UTC", part=f"{number}/3")
+        counts = fastbird.summarize("s.csv").counts
+        shutil.move(next(Path("season").iterdir()), "season/wood")
+    assert counts.group_by("site").agg(pl.sum("detections")).rows() == [("wood", 6)]
+    fastbird.predict("season", Peak(), out="s.csv", part="1/2")
+    with pytest.raises(FastbirdError, match="in 2 parts and in 3"):
+        fastbird.summarize("s.csv")
+
+
+def test_a_skipped_file_never_stands_for_another_tables_file_of_its_name():
+    write("a/20240501_050000.wav").write_bytes(b"broken")
+    write("a/20240502_050000.wav")
+    write("b/20240501_050000.wav", calls=[1])
+    for site in "ab":
+        fastbird.predict(f"season/{site}", Peak(), out=f"{site}.csv", timezone="UTC", site="folder")
+    with pytest.raises(FastbirdError, match="lie in several tables"):
+        fastbird.detect(["a.csv", "b.csv"])
+
+
+def test_a_recording_in_two_formats_counts_once_and_doubts_are_named(caplog):
+    for name in ("a/20240501_050000.wav", "a/20240501_050000.flac"):
+        write(name, calls=[1])
+    fastbird.predict("season", Peak(), out="s.csv", timezone="UTC")
+    result = fastbird.summarize("s.csv")
+    assert result.summary()["detections"] == 1 and result.summary()["hours"] == pytest.approx(20 / 3600)
+    write("a/again/20240501_050000.wav", 10)
+    fastbird.predict("season", Peak(), out="s.csv", timezone="UTC+1")
+    fastbird.summarize("s.csv")
+    fastbird.summarize(shutil.copy("s.csv", "alone.csv"), timezone="UTC")
+    for warning in ("as from UTC to UTC+01:00", "share their site, time and name", "no ledger"):
+        assert warning in caplog.text
+
+
+def test_clocks_are_never_read_in_two_zones():
+    for time in ("003000", "013000"):
+        write(f"a/20241027_{time}.wav", calls=[1])
+    fastbird.predict("season", Peak(), out="s.csv", timezone="Europe/London")
+    assert fastbird.detect("s.csv", timezone="UTC").events["datetime"].to_list() == ["2024-10-26T23:30:00+00:00", None]

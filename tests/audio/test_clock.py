@@ -40,6 +40,8 @@ def test_names(name, clock):
         (b"ICMT", "Recorded at 00:05:00 01/01/1970 (UTC) by AudioMoth", None),
         (b"guan", "GUANO|Version:1.0\nTimestamp:2024-05-02 05:00:00-4:00", "2024-05-02T05:00:00-04:00"),
         (b"guan", "Note: a\nb\nSamplerate: x\nTimestamp: 2024-05-02T05:00:00", "2024-05-02T05:00:00"),
+        (b"guan", "Timestamp: 2024-05-02T05:00:00.5-04:00", "2024-05-02T05:00:00.500000-04:00"),
+        (b"guan", "Timestamp: 2024-05-02T05:00:00+60", "2020-01-01T00:00:00"),
         (b"guan", "Timestamp: soon", "2020-01-01T00:00:00"),
     ],
 )

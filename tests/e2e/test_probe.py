@@ -8,6 +8,8 @@ import fastbird
 from fastbird import FastbirdError
 from fastbird.cli.made_up_calls import recording
 from fastbird.models.runtime import openvino
+from fastbird.training.job import Job
+from fastbird.training.options import Options
 from tests.embedders import write_onnx
 from tests.helpers import RATE, job_of, train, write_audio
 
@@ -53,6 +55,8 @@ def test_its_model_stands_alone_names_its_embedder_and_joins_an_ensemble(corpus,
 
 def test_it_resumes_and_trains_on(shards, birdnet, fitted):
     assert probe(shards, birdnet, epochs=1, out="run", time_limit=1e-3) is None
+    with pytest.raises(FastbirdError, match="first fitted when an epoch ends"):
+        fastbird.export("run")
     probe(shards, birdnet, epochs=1, out="run")
     assert probe(shards, birdnet, out="run").weights_sha256 == fitted.weights_sha256
     assert fastbird.Run("run/epoch-1").scorer().score(np.ones((1, 3 * RATE))).any()
@@ -82,6 +86,9 @@ def test_what_does_not_fit_is_explained(shards, birdnet, fitted):
         (plain, {}, "Add --embedder-rate"),
         (write_onnx("two.onnx", outputs=("a", "b")), {"embedder_rate": 8000}, "none is named embedding"),
         (birdnet, {"embedder_rate": 32_000}, "takes 48000 Hz"),
+        (fitted.path / "embedder.xml", {"embedder_rate": 48_000}, "part of a run"),
+        (birdnet, {"overrides": {"plan.seconds": "3s"}}, "plan.seconds"),
+        (birdnet, {"micro_batch": 8}, "takes none of"),
         (birdnet, {"window": 5}, "window is 3 s"),
         (birdnet, {"init": fitted}, "fitted afresh"),
         (birdnet, {"overrides": {"spectrogram.mixup": True}}, "no spectrogram list"),
@@ -95,3 +102,9 @@ def test_what_does_not_fit_is_explained(shards, birdnet, fitted):
         for rate in (32_000, 48_000)
     }
     assert len(folders) == 2
+
+
+def test_a_recipe_file_sets_the_window_of_an_embedder_that_takes_any(shards):
+    Path("mine.toml").write_text('extends = "probe"\n[plan]\nseconds = 2.0')
+    options = Options(recipe="mine.toml", embedder=write_onnx("any.onnx"), embedder_rate=8000)
+    assert Job(shards, options).recipe.plan.seconds == 2

@@ -1,5 +1,7 @@
 """Models whose window is longer or shorter than a row."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -70,3 +72,13 @@ def test_an_ensemble_of_three_windows_is_the_mean_of_what_each_makes_of_a_row(co
 
     submission = fastbird.predict(file, fastbird.export(short, out="short"), format="kaggle").scores
     np.testing.assert_allclose(submission[run.classes], halves, atol=1e-4)
+
+
+def test_timed_labels_validate_a_long_window_on_the_rows_that_predict_gives(shards):
+    write_audio("field/a.wav", np.concatenate([tone(5, 500 * number) for number in range(1, 9)]))
+    Path("labels.csv").write_text("file,start,end,label\na.wav,16,18,riser\n")
+    field = fastbird.shard("field", labels="labels.csv")
+    run = train(shards, {"plan.seconds": 20.0, "network.head.kind": "sound-event"}, epochs=1, fold=None, validate=field)
+    assert run.out_of_fold["start", "end"].rows() == [(start, start + 5) for start in range(0, 40, 5)]
+    around = np.concatenate(list(field.audio(0)))[round(7.5 * RATE) : round(27.5 * RATE)]
+    np.testing.assert_allclose(run.out_of_fold[run.classes].row(3), run.scorer().score(around[None])[0], atol=1e-5)

@@ -76,3 +76,22 @@ def test_an_average_that_is_worse_than_its_runs_is_refused(shards, monkeypatch):
     with pytest.raises(FastbirdError, match=r"average has a ROC-AUC of 0\.500"):
         fastbird.export(["good", "copy"], average=True)
     assert not Path("model").exists()
+
+
+def test_a_refusal_to_train_on_leaves_the_run_finished(shards):
+    train(shards, epochs=1, out="run")
+    with pytest.raises(FastbirdError, match="--micro-batch can be"):
+        train(shards, epochs=2, out="run", micro_batch=5)
+    with pytest.raises(FastbirdError, match="holds a run already"):
+        train(shards, fold="all", out="run")
+    assert fastbird.Run("run").is_finished
+
+
+def test_each_sitting_hands_on_every_fold_and_every_kept_epoch(shards, caplog):
+    first = [train(shards, epochs=2, fold=fold, save_every=1, out=f"first/fold{fold}") for fold in (0, 1)]
+    assert train(shards, epochs=3, fold="all", resume="first", out="second", time_limit=1e-3) is None
+    with caplog.at_level("INFO", "fastbird"):
+        train(shards, epochs=3, fold=1, resume="second", out="third/fold1")
+    assert "Resuming third/fold1" in caplog.text and Path("third/fold1/epoch-1/manifest.json").exists()
+    kept = fastbird.Run("third/fold1/epoch-2")
+    assert kept.weights_sha256 == first[1].weights_sha256 and kept.data().fingerprint == shards.fingerprint

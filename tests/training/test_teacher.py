@@ -66,3 +66,16 @@ def test_a_teachers_inference_form_has_no_batch_norm_and_the_same_output(arch):
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in lean.modules())
     other = torch.randn(2, 32, 80)
     torch.testing.assert_close(lean(other).logits, network(other).logits, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "weights"),
+    [
+        ({"loss": [{"kind": "focal", "weight": 3.0}]}, {"focal": 3, "kl-teacher-student": 6}),
+        ({"loss": [{"kind": "cross-entropy"}]}, {"cross-entropy": 1, "kl-teacher-student": 10}),  # of 5 classes
+        ({"loss.kl-teacher-student.temperature": 1.0}, {"bce": 1, "kl-teacher-student": 2}),
+        ({"loss.kl-student-teacher.weight": 5.0}, {"bce": 1, "kl-student-teacher": 5}),
+    ],
+)
+def test_the_teachers_term_weighs_twice_the_loss_as_the_user_has_set_it(shards, run, overrides, weights):
+    assert {term.kind: term.weight for term in job_of(shards, overrides, teacher=run).recipe.loss} == weights
