@@ -124,18 +124,8 @@ class Suite:
         )
 
     def ensemble(self) -> None:
-        def int8(members: int, folder: Path):
-            shares = {"fastbird, INT8": 0.0, "fastbird, INT8, a quarter in float": 0.25}
-            models = {name: predicting.model_of("rexnet_150", self.work, members, shares[name]) for name in shares}
-            return {name: partial(predicting.fastbird_prediction, model, folder) for name, model in models.items()}
-
         folder = self.soundscapes(6, 60)
-        self.compare(
-            "5 members", "windows/s", int8(5, folder) | predicting.contenders("rexnet_150", self.work, folder, 5)
-        )
-        folder = self.soundscapes(2, 60)
-        f32 = partial(predicting.fastbird_prediction, predicting.model_of("rexnet_150", self.work, 19), folder)
-        self.compare("19 members", "windows/s", int8(19, folder) | {"fastbird": f32}, rounds=1)
+        self.compare("5 members", "windows/s", predicting.contenders("rexnet_150", self.work, folder, 5))
 
     def shard(self) -> None:
         speed = partial(shard_speed, self.audio, self.work / "timed", seconds=3600 * self.shards.summary()["hours"])

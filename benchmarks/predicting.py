@@ -13,32 +13,14 @@ _REPEATS = 2
 
 
 @cache
-def model_of(arch: str, work: Path, members: int = 1, in_float: float | None = None) -> Path:
-    """A barely trained model, since speed does not depend on what it has learnt. Its members are copies.
-
-    With `in_float` it is INT8, but for that share of its convolutions: the first ones, which cost the most.
-    """
-    int8 = in_float is not None
-    if members == 1 and not int8:
+def model_of(arch: str, work: Path, members: int = 1) -> Path:
+    """A barely trained model, since speed in f32 does not depend on what it has learnt. Its members are copies."""
+    if members == 1:
         options = {"arch": arch, "pretrained": False, "epochs": 1, "batch_size": 8, "device": "cpu"}
         fastbird.train(SAMPLE, out=work / f"{arch}-run", **options)
         return fastbird.export(work / f"{arch}-run", out=work / arch).path
-    model = fastbird.Model(shutil.copytree(model_of(arch, work), work / f"{arch}-{members}-{in_float}"))
+    model = fastbird.Model(shutil.copytree(model_of(arch, work), work / f"{arch}-{members}"))
     member = model.manifest.members[0].model_copy(update={"share": 1 / members})
-    if int8:
-        import numpy as np
-
-        from fastbird.exporting.graphs import convert, save_graph
-        from fastbird.exporting.int8 import quantise
-
-        scorer = fastbird.Run(work / f"{arch}-run").scorer()
-        powers = np.random.default_rng(0).exponential(size=(8, 1, 128, 313)).astype(np.float32)
-        whole = convert(scorer, scorer.classes)
-        nodes = [node for node in whole.get_ordered_ops() if node.get_type_name() != "Constant"]
-        layers = [at for at, node in enumerate(nodes) if node.get_type_name().endswith("Convolution")]
-        kept = [node.get_friendly_name() for node in nodes[: layers[round(in_float * len(layers))]]]
-        graph, weights = save_graph(quantise(whole, powers, kept), model.path / "int8")
-        member = member.model_copy(update={"graph": graph, "weights": weights})
     model.manifest.model_copy(update={"members": [member] * members}).write(model.path)
     return model.path
 
@@ -63,7 +45,7 @@ def peer_prediction(name: str, folder: Path, *arguments: object) -> list[float]:
 
 def contenders(arch: str, work: Path, folder: Path, members: int = 1) -> dict[str, Contender]:
     classes = len(fastbird.ShardSet(SAMPLE).classes)
-    script = partial(peer_prediction, "competition_script", folder, arch, classes, members)
+    script = partial(peer_prediction, "competition_script", folder, arch, classes, [{}] * members)
     return {"fastbird": partial(fastbird_prediction, model_of(arch, work, members), folder), "(g) script": script}
 
 

@@ -5,14 +5,18 @@
 --data is as for benchmarks.accuracy.
 """
 
+import argparse
+import tempfile
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 import fastbird
+from benchmarks import predicting
 from benchmarks.accuracy import tested
-from benchmarks.harness import Results
+from benchmarks.corpus import build_corpus, write_soundscapes
+from benchmarks.harness import Results, machine
 
 PARTS = ("accuracy", "speed")
 TRIALS = 3
@@ -57,3 +61,45 @@ class Suite:
                 "student": tested(self.data, self.student(trial)),
             }
             self.results.record("accuracy", found)
+
+    def speed(self) -> None:
+        """The first trial's models, from Ogg files to scores."""
+        with tempfile.TemporaryDirectory() as scratch:
+            corpus = build_corpus(self.shards, Path(scratch), len(self.shards), oggs=self.data / "train_audio")
+            folder = write_soundscapes(corpus, Path(scratch, "soundscapes"), files=12, seconds=60)
+            models = {
+                "the student": fastbird.export(self.student(0), out=self.work / "student-model"),
+                "the ensemble": self.ensemble(0),
+                "the ensemble in gated INT8": fastbird.export(self.members(0), int8=True, out=self.work / "int8"),
+            }
+            contenders = {
+                name: partial(predicting.fastbird_prediction, model.path, folder) for name, model in models.items()
+            }
+            sizes = [run.recipe.frontend.model_dump(include={"n_fft", "hop", "n_mels"}) for run in self.members(0)]
+            script = partial(
+                predicting.peer_prediction, "competition_script", folder, "efficientnet_b0", corpus.classes
+            )
+            contenders["(g) script"] = partial(script, sizes)
+            contenders["(g) script, were the front ends one"] = partial(script, sizes[:1] * len(sizes))
+            self.results.compare("speed", "windows/s", contenders, rounds=2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--out", type=Path, default=Path("student.json"))
+    parser.add_argument("--keep", type=Path, help="a folder for the runs, which are reused")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {', '.join(unknown)}")
+    results = Results(arguments.out)
+    results.record("machine", machine())
+    with tempfile.TemporaryDirectory() as work:
+        suite = Suite(arguments.data, arguments.keep or Path(work), results)
+        for part in arguments.parts or PARTS:
+            getattr(suite, part)()
+
+
+if __name__ == "__main__":
+    main()

@@ -17,22 +17,26 @@ Predict = Callable[[Path], int]
 _BATCH = 12  # a minute of audio; larger batches fall out of the cache
 
 
-def competition_script(arch: str, classes: int, members: int) -> Predict:
-    """One torchaudio mel for all members, then OpenVINO in f32 on batches of 12."""
-    network, mel = timm.create_model(arch, in_chans=1, num_classes=classes).train(), LogMel()
-    example = mel(torch.randn(_BATCH, WINDOW))
+def competition_script(arch: str, classes: int, members: list[dict[str, int]]) -> Predict:
+    """Each distinct torchaudio mel once, then OpenVINO in f32 on batches of 12. A member is its mel's sizes."""
+    network = timm.create_model(arch, in_chans=1, num_classes=classes).train()
     with torch.no_grad():
-        network(example[:8])  # plausible batch-norm statistics
-    graph = openvino.convert_model(network.eval(), example_input=example[:1], input=[example.shape])
-    models = [openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}) for _ in range(members)]
+        network(LogMel()(torch.randn(8, WINDOW)))  # plausible batch-norm statistics
+    graph = openvino.convert_model(network.eval(), example_input=torch.randn(1, 1, 128, 313))
+    mels = {str(sizes): LogMel(**sizes) for sizes in members}
+    models = []
+    for name in map(str, members):
+        graph.reshape(list(mels[name](torch.randn(_BATCH, WINDOW)).shape))
+        models.append((name, openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})))
 
     @torch.inference_mode()
     def predict(folder: Path) -> int:
         scores = []
         for path in sorted(folder.iterdir()):
             for windows in torch.from_numpy(soundfile.read(path, dtype="float32")[0]).view(-1, _BATCH, WINDOW):
-                images = mel(windows).numpy()
-                scores.append(np.mean([torch.from_numpy(model(images)[0]).sigmoid().numpy() for model in models], 0))
+                images = {name: mel(windows).numpy() for name, mel in mels.items()}
+                logits = (torch.from_numpy(model(images[name])[0]) for name, model in models)
+                scores.append(np.mean([each.sigmoid().numpy() for each in logits], 0))
         return len(np.concatenate(scores))
 
     return predict

@@ -20,9 +20,9 @@ from benchmarks.peers import loaders
 
 
 class LogMel(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, n_fft: int = 2048, hop: int = 512, n_mels: int = 128) -> None:
         super().__init__()
-        self.mel = torchaudio.transforms.MelSpectrogram(RATE, 2048, hop_length=512, f_min=20, n_mels=128)
+        self.mel = torchaudio.transforms.MelSpectrogram(RATE, n_fft, hop_length=hop, f_min=20, n_mels=n_mels)
         self.decibels = torchaudio.transforms.AmplitudeToDB(top_db=80)
 
     def forward(self, waveforms: Tensor) -> Tensor:  # [B, samples] to [B, 1, mels, frames]

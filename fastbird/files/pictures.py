@@ -50,11 +50,12 @@ def bar_chart(title: str, values: np.ndarray, labels: Mapping[int, str]) -> str:
     parts = [f'<text x="{_LEFT}" y="16">{escape(title)}</text>']
     for at, value in enumerate(values):
         height = (_BOTTOM - _TOP) * (1 if np.isnan(value) else value / top)
-        box = f'x="{_LEFT + at * width:.2f}" y="{_BOTTOM - height:.1f}" width="{width:.2f}" height="{height:.1f}"'
+        left, right = (round(_LEFT + edge * width, 2) for edge in (at, at + 1))  # or a hairline would look like a gap
+        box = f'x="{left}" y="{_BOTTOM - height:.1f}" width="{right - left:.2f}" height="{height:.1f}"'
         parts += [f'<rect {box} fill="{"#fbe4e2" if np.isnan(value) else "#1f6fb2"}"/>'] if height else []
     across = {_LEFT + (at + 0.5) * width: text for at, text in labels.items()}
     down = {_BOTTOM + share * (_TOP - _BOTTOM): _short(share * top) for share in (0, 0.5, 1)}
-    size = f'width="{CHART_SIZE[0] + 6}" height="{_BOTTOM + 22}"'
+    size = f'width="{CHART_SIZE[0] + 12}" height="{_BOTTOM + 22}"'
     parts += _axes(across, down)
     return f'<svg {size} font-size="12" fill="#555" shape-rendering="crispEdges">{"".join(parts)}</svg>'
 
@@ -74,12 +75,13 @@ def spectrogram_chart(image_address: str, seconds: Range, hz: Range, boxes: Sequ
         f'<text x="{_LEFT - 6}" y="16" text-anchor="end">{unit_name}</text>',
         f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_BOTTOM + 32}" text-anchor="middle">seconds</text>',
     ]
-    for box in boxes:
+    for number, box in enumerate(boxes):
         left, right = np.interp(box.seconds, seconds, (_LEFT, _RIGHT)).round(1)
         bottom, top = np.interp(box.hz, hz, (_BOTTOM, _TOP)).round(1)
+        line = max(top - 3, _TOP + 10 * (1 + number % 4))  # so that the names of neighbours do not collide
         parts += [
             f'<path class="box" d="M{left} {top}H{right}V{bottom}H{left}Z" fill="none" stroke="#5ff"/>',
-            f'<text x="{min(left + 2, _RIGHT - 50)}" y="{max(top - 3, _TOP + 10)}" font-size="10" fill="#5ff">'
+            f'<text x="{min(left + 2, _RIGHT - 50)}" y="{line}" font-size="10" fill="#5ff">'
             f"{escape(box.label[:16])}</text>",
         ]
     across = {float(np.interp(at, seconds, (_LEFT, _RIGHT))): f"{at:.10g}" for at in _round_values(seconds)}

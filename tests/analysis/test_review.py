@@ -150,6 +150,4 @@ def test_a_reviewers_notes_outlast_the_next_rounds(scored):
         fastbird.detect("s.csv", threshold=0, clips="review", clips_per_species=count)
         index = pl.read_csv("review/index.csv")
         assert index.columns == noted.columns
-        assert sorted(index.drop_nulls()["file", "start", "note"].rows()) == sorted(
-            noted["file", "start", "note"].rows()
-        )
+        assert sorted(index.drop_nulls()["file", "start", "note"].rows()) == expected
