@@ -5,7 +5,6 @@
 --data holds train_audio and test_audio, with train_metadata.csv, test_metadata.csv and eBird's taxonomy.
 """
 
-import argparse
 import tempfile
 import time
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ import polars as pl
 from joblib.externals.loky import get_reusable_executor
 
 import fastbird
-from benchmarks.harness import Results, in_fresh_process, machine
+from benchmarks.harness import Results, command_line, in_fresh_process, machine
 from benchmarks.made_up import write_in_noise
 
 PARTS = ("quick", "quick_ensemble", "int8", "distillation", "recipes", "noisy_student")
@@ -44,6 +43,13 @@ def on_noise(noise: Path, model: Path) -> dict[str, float]:
     return {"median_best_score_on_noise": round(best.median(), 3), "noise_over_half": round((best > 0.5).mean(), 3)}
 
 
+def quality_of(pseudo_labels: pl.DataFrame) -> dict[str, float]:
+    """The share of windows whose best class is the species of their folder."""
+    scores = pseudo_labels.drop("file", "start", "end")
+    best = pl.Series(scores.columns).gather(scores.to_numpy().argmax(axis=1))
+    return {"pseudo_labels_right": round((best == pseudo_labels["file"].str.extract("(.*)/")).mean(), 3)}
+
+
 def timed_quick(data: Path, work: Path, seed: int) -> dict[str, float]:
     """Its time includes sharding."""
     shard, train = fastbird.shard, fastbird.train
@@ -66,7 +72,8 @@ def timed_reference(data: Path) -> dict[str, float]:
 class Suite:
     """One method for each part. Each yields names with their figures."""
 
-    def __init__(self, data: Path, noise: Path, soundscapes: Path, work: Path) -> None:
+    def __init__(self, data: Path, noise: Path, soundscapes: Path, work: Path, embedder: Path | None) -> None:
+        self.embedder = embedder
         self.data, self.noise, self.work = data, noise, work
         self.shards = fastbird.shard(data / "train_audio", out=work / "shards")
         self.noise_shards = fastbird.shard(noise, unlabelled=True, out=work / "noise")
@@ -135,32 +142,35 @@ class Suite:
         return folder
 
     def noisy_student(self, seeds: Iterable[int] = range(3)):
+        """Taught by `quick`; and with an embedder by a probe too, whose pseudo-labels are right more often."""
         labelled, unlabelled, test = (self.made_up / name for name in ("labelled-shards", "unlabelled-shards", "test"))
         for seed in seeds:
             train = partial(self.train, data=labelled, seed=seed)
-            teacher = train("quick", out=self.work / f"teacher-{seed}")
-            yield f"quick, seed {seed}", tested(self.data, teacher, test)
-            fastbird.annotate(unlabelled, model=teacher, out=(tables := self.work / f"pseudo-{seed}"))
-            student = train("noisy-student", unlabelled=unlabelled, tables=tables, out=self.work / f"noisy-{seed}")
-            yield f"noisy-student, seed {seed}", tested(self.data, student, test)
+            teachers = {"quick": train("quick", out=self.work / f"teacher-{seed}")}
+            if self.embedder:
+                teachers["probe"] = train("probe", embedder=self.embedder, out=self.work / f"probe-{seed}")
+            yield f"quick, seed {seed}", tested(self.data, teachers["quick"], test)
+            for name, teacher in teachers.items():
+                tables = self.work / f"pseudo-{name}-{seed}"
+                pseudo_labels = fastbird.annotate(unlabelled, model=teacher, out=tables).read()
+                student = train("noisy-student", unlabelled=unlabelled, tables=tables, out=f"{tables}-student")
+                yield f"taught by {name}, seed {seed}", tested(self.data, student, test) | quality_of(pseudo_labels)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--data", type=Path, required=True)
+    parser = command_line(__doc__, PARTS, "accuracy.json")
     parser.add_argument("--noise", type=Path, required=True, help="Ogg files without birds")
     parser.add_argument("--soundscapes", type=Path, required=True, help="field recordings without labels")
-    parser.add_argument("--out", type=Path, default=Path("accuracy.json"))
-    parser.add_argument("--keep", type=Path, help="a new folder for the runs")
+    parser.add_argument("--embedder", type=Path, help="BirdNET's file, for a better teacher in noisy_student")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs, which are reused")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no part is named {', '.join(unknown)}")
     results = Results(arguments.out)
     results.record("machine", machine())
     with tempfile.TemporaryDirectory() as work:
-        suite = Suite(arguments.data, arguments.noise, arguments.soundscapes, arguments.keep or Path(work))
-        for part in arguments.parts or PARTS:
+        suite = Suite(
+            arguments.data, arguments.noise, arguments.soundscapes, arguments.keep or Path(work), arguments.embedder
+        )
+        for part in arguments.parts:
             found = {}
             for name, figures in getattr(suite, part)():
                 print(f"{part}: {name}: {figures}", flush=True)

@@ -5,7 +5,6 @@
 --data is as for benchmarks.accuracy.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ import polars as pl
 
 import fastbird
 from benchmarks.accuracy import metrics_of, on_noise, tested
-from benchmarks.harness import Results, in_fresh_process, machine, rates
+from benchmarks.harness import Results, command_line, in_fresh_process, machine, rates
 from fastbird import host
 from fastbird.files.scores import scores_frame
 from fastbird.models.opening import open_scorer
@@ -113,21 +112,16 @@ class Suite:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser = command_line(__doc__, PARTS, "birdnet.json")
     parser.add_argument("--model", type=Path, required=True, help="BirdNET's FP32 file, beside its labels")
-    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--noise", type=Path, required=True, help="audio files without birds")
-    parser.add_argument("--out", type=Path, default=Path("birdnet.json"))
     parser.add_argument("--keep", type=Path, help="a folder for the runs; distillation needs those of probe")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no part is named {', '.join(unknown)}")
     results = Results(arguments.out)
     results.record("machine", machine())
     with tempfile.TemporaryDirectory() as work:
         suite = Suite(arguments.model, arguments.data, arguments.noise, arguments.keep or Path(work), results)
-        for part in arguments.parts or PARTS:
+        for part in arguments.parts:
             getattr(suite, part)()
             print(f"{part}: {results.sections[part]}", flush=True)
 

@@ -1,9 +1,10 @@
 """The CPU benchmarks. Run them on an idle machine.
 
 python -m benchmarks.cpu [PART ...] --data train_audio [--out FILE]
+
+--data holds 32 kHz mono Ogg files, in a folder for each species.
 """
 
-import argparse
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import fastbird
 from benchmarks import growth, predicting, scale
-from benchmarks.harness import Results, in_fresh_process, machine, rates
+from benchmarks.harness import Results, command_line, in_fresh_process, machine, rates
 from fastbird import host
 
 PARTS = (
@@ -175,20 +176,15 @@ class Suite:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--data", type=Path, required=True, help="32 kHz mono Ogg files, in a folder for each species")
-    parser.add_argument("--out", type=Path, default=Path("cpu.json"))
+    parser = command_line(__doc__, PARTS, "cpu.json")
     parser.add_argument("--rounds", type=int, default=2, help="turns that each contender gets")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no part is named {', '.join(unknown)}")
     results = Results(arguments.out)
     with tempfile.TemporaryDirectory() as work:
         suite = Suite(arguments.data, Path(work), results, arguments.rounds)
         audio = {name: round(suite.shards.summary()[name], 2) for name in ("recordings", "hours")}
         results.record("machine", machine() | {"audio": audio})
-        for part in arguments.parts or PARTS:
+        for part in arguments.parts:
             getattr(suite, part)()
 
 

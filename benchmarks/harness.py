@@ -1,11 +1,12 @@
 """Timing contenders side by side: each in a fresh process, taking turns, with results saved as they come."""
 
+import argparse
 import json
 import multiprocessing
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -62,6 +63,21 @@ class Results:
                 f"{section}: {name}: {figures['median']:,} {unit} ({figures['min']:,} to {figures['max']:,})",
                 flush=True,
             )
+
+
+def command_line(usage: str, parts: Sequence[str], out: str) -> argparse.ArgumentParser:
+    """A parser for a benchmark that has `parts` to choose from, a data folder and a file of results."""
+
+    def part(name: str) -> str:
+        if name not in parts:
+            raise argparse.ArgumentTypeError(f"no part is named {name}")
+        return name
+
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", type=part, default=parts, metavar="PART", help=f"any of {', '.join(parts)}")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--out", type=Path, default=Path(out))
+    return parser
 
 
 def spread(values: list[float]) -> dict[str, float]:

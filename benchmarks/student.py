@@ -5,7 +5,6 @@
 --data is as for benchmarks.accuracy.
 """
 
-import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import fastbird
 from benchmarks import predicting
 from benchmarks.accuracy import tested
 from benchmarks.corpus import build_corpus, write_soundscapes
-from benchmarks.harness import Results, machine
+from benchmarks.harness import Results, command_line, machine
 
 PARTS = ("accuracy", "speed")
 TRIALS = 3
@@ -85,19 +84,14 @@ class Suite:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, default=Path("student.json"))
+    parser = command_line(__doc__, PARTS, "student.json")
     parser.add_argument("--keep", type=Path, help="a folder for the runs, which are reused")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no part is named {', '.join(unknown)}")
     results = Results(arguments.out)
     results.record("machine", machine())
     with tempfile.TemporaryDirectory() as work:
         suite = Suite(arguments.data, arguments.keep or Path(work), results)
-        for part in arguments.parts or PARTS:
+        for part in arguments.parts:
             getattr(suite, part)()
 
 

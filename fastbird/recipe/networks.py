@@ -106,6 +106,7 @@ class SqueezeformerSpec(Spec):
 class NetworkSpec(Spec):
     arch: str = "rexnet150"  # rexnet150, efficientnet_b2, squeezeformer, embedder or any timm name
     pretrained: bool = True  # start from ImageNet weights
+    from_teacher: bool = False  # start from the weights of a teacher with this network
     drop_path: Rate = 0.2  # stochastic depth, at the last block
     frozen: Rate = 0.0  # the share of the backbone's layers, from its input on, that does not learn
     head: HeadSpec = LinearHeadSpec()

@@ -81,7 +81,7 @@ def build_stages(job: Job, frontend: nn.Module, teachers: Teachers | None = None
 
 def build_network(job: Job, starting_weights: bool) -> Classifier:
     """The classifier. Without `starting_weights` it is random, for a checkpoint to fill or a profile to time."""
-    pretrained = starting_weights and job.recipe.network.pretrained and not job.init
+    pretrained = starting_weights and job.recipe.network.pretrained and not job.start
     weights = job.weights if pretrained else None
     probe = ProbeSize.of(job.embedder.width, job.embedder.classes, len(job.classes)) if job.embedder else None
     network = build_classifier(
@@ -92,12 +92,12 @@ def build_network(job: Job, starting_weights: bool) -> Classifier:
         job.options.encoder,
         probe,
     )
-    if job.init and starting_weights:
+    if job.start and starting_weights:
         try:
-            network.start_from(job.init.network(), job.init.classes, job.classes)
+            network.start_from(job.start.network(), job.start.classes, job.classes)
         except RuntimeError as error:
             raise FastbirdError(
-                f"The backbone of {job.init.path} ({job.init.recipe.network.arch}) does not fit this recipe's."
+                f"The backbone of {job.start.path} ({job.start.recipe.network.arch}) does not fit this recipe's."
             ) from error
     network.freeze(job.recipe.network.frozen)
     return network

@@ -26,7 +26,7 @@ from fastbird.shards.provenance import were_learnt
 from fastbird.shards.shardset import ShardSet
 from fastbird.training.identity import checksums_of
 from fastbird.training.options import Options
-from fastbird.training.resolving import resolved_recipe, seconds_asked_for
+from fastbird.training.resolving import likest_teacher, resolved_recipe, seconds_asked_for
 from fastbird.training.teacher import require_fit
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ class Job:
         self.data = ShardSet.find(data).as_of(begun_on)
         self.embedder = self._embedder()
         self.recipe = resolved_recipe(options, self.data, self.init, self.teachers, self.embedder)
+        from_teacher = likest_teacher(self.recipe, self.teachers) if self.recipe.network.from_teacher else None
+        self.start = self.init or from_teacher  # whose weights it starts from
         self._check()
         extra = [self._extra_set(path).as_of(begun_on) for path in as_list(options.extra)]
         noise, unlabelled, validate = (
@@ -171,6 +173,8 @@ class Job:
             raise FastbirdError("This recipe distils. Name a finished run with --teacher.")
         if self.teachers and not self.recipe.needs_teacher:
             raise FastbirdError("No term of the loss learns from --teacher.")
+        if self.recipe.network.from_teacher and not self.start:
+            raise FastbirdError(f"network.from_teacher needs a --teacher that is a {self.recipe.network.arch} too.")
         if self.recipe.needs_init and not self.init:
             raise FastbirdError("This recipe fine-tunes. Name a finished run with --init.")
 

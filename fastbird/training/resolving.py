@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TEACHERS_TERM = "loss.kl-teacher-student"
+_LR_FROM_A_TEACHER = 0.5  # of the recipe's, for a student that starts from a teacher's weights
 _TEACHERS_WEIGHT = 2.0  # times that of the recipe's own terms
 _TEACHERS_TEMPERATURE = 4.0  # so that low scores, by which a class is ranked too, are learnt as well
 
@@ -34,8 +35,13 @@ def resolved_recipe(
         implied = _inherited(options, given, init, teachers) | _fitted(options, given, data)
     of_teachers_term = {key: value for key, value in given.items() if teachers and key.startswith(_TEACHERS_TERM)}
     recipe = load_recipe(options.recipe, implied | {key: given[key] for key in given if key not in of_teachers_term})
-    if teachers:
-        recipe = load_recipe(recipe, _distilling(recipe, len(data.classes)) | of_teachers_term)
+    if teachers and not recipe.needs_teacher:
+        told_how_to_start = init or options.weights or options.pretrained is False or "network.from_teacher" in given
+        if not told_how_to_start and likest_teacher(recipe, teachers):
+            lr = given.get("update.lr", _LR_FROM_A_TEACHER * recipe.update.lr)  # type: ignore[union-attr]
+            recipe = load_recipe(recipe, {"network.from_teacher": True, "update.lr": lr})
+        recipe = load_recipe(recipe, _distilling(recipe, len(data.classes)))
+    recipe = load_recipe(recipe, of_teachers_term)
     if recipe.targets.scored_weight != 1 and not recipe.targets.scored and data.manifest.scored:
         recipe = load_recipe(recipe, {"targets.scored": data.manifest.scored})
     if init:
@@ -43,6 +49,18 @@ def resolved_recipe(
         if unlike := differences(init.recipe.frontend, recipe.frontend):
             log.warning("%s learnt on another front end: %s", init.path, "; ".join(unlike))
     return recipe
+
+
+def likest_teacher(recipe: Recipe, teachers: Sequence[Run]) -> Run | None:
+    """The first with the student's network and front end, or else with its network."""
+    ours = recipe.network
+    fitting = [
+        run
+        for run in teachers
+        if not recipe.is_probe
+        and (run.recipe.network.arch, run.recipe.network.squeezeformer) == (ours.arch, ours.squeezeformer)
+    ]
+    return min(fitting, key=lambda run: run.recipe.frontend != recipe.frontend, default=None)
 
 
 def seconds_asked_for(options: Options) -> float:
@@ -71,9 +89,7 @@ def _given(options: Options) -> dict[str, Any]:
 
 
 def _distilling(own: Recipe, classes: int) -> dict[str, Any]:
-    """A term for the teachers, where the recipe has none. It is a mean over classes, and cross-entropy is a sum."""
-    if own.needs_teacher:
-        return {}
+    """A term for the teachers. It is a mean over classes, and cross-entropy is a sum."""
     weight = sum(term.weight * (classes if term.kind == "cross-entropy" else 1) for term in own.loss)
     return {_TEACHERS_TERM: {"weight": _TEACHERS_WEIGHT * weight, "temperature": _TEACHERS_TEMPERATURE}}
 

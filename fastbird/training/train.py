@@ -148,6 +148,8 @@ def _announce(job: Job, step: Step, feed: Feed, folder: Path, checkpoint: Checkp
         f"{(~job.sources.held_out).sum()} recordings train and {len(job.validation)} validate; {job.steps} steps of "
         f"{job.recipe.batch_size} rows in micro-batches of {step.micro_batch}; {feed.loader} loader"
     )
+    if job.start and not job.init and not checkpoint:
+        log.info("Starting from the weights of the teacher %s", job.start.path)
     if job.leaked:
         log.warning(
             "Leaving %d recordings out of validation, because this run or an ancestor trains on them too", job.leaked

@@ -7,7 +7,7 @@ import torch
 import fastbird
 from fastbird import FastbirdError
 from fastbird.network.conv_bn import fold_batch_norms
-from fastbird.training.build import build_feed, build_step
+from fastbird.training.build import build_feed, build_network, build_step
 from fastbird.training.world import World
 from tests.helpers import CPU, job_of, network_of, tone, train, write_audio
 
@@ -79,3 +79,12 @@ def test_a_teachers_inference_form_has_no_batch_norm_and_the_same_output(arch):
 )
 def test_the_teachers_term_weighs_twice_the_loss_as_the_user_has_set_it(shards, run, overrides, weights):
     assert {term.kind: term.weight for term in job_of(shards, overrides, teacher=run).recipe.loss} == weights
+
+
+def test_a_student_starts_from_the_teacher_that_is_most_like_it(shards, run):
+    teachers = [train(shards, {"frontend.n_mels": 24}, epochs=1), run]
+    job = job_of(shards, teacher=teachers, pretrained=None)
+    assert job.recipe.update.lr == run.recipe.update.lr / 2
+    torch.testing.assert_close(build_network(job, True).state_dict(), run.network().state_dict())
+    for options in ({"pretrained": False}, {"recipe": "sumix-distill"}, {"arch": "timm/test_efficientnet"}):
+        assert job_of(shards, teacher=teachers, **{"pretrained": None} | options).start is None
