@@ -72,8 +72,7 @@ def timed_reference(data: Path) -> dict[str, float]:
 class Suite:
     """One method for each part. Each yields names with their figures."""
 
-    def __init__(self, data: Path, noise: Path, soundscapes: Path, work: Path, embedder: Path | None) -> None:
-        self.embedder = embedder
+    def __init__(self, data: Path, noise: Path, soundscapes: Path, work: Path) -> None:
         self.data, self.noise, self.work = data, noise, work
         self.shards = fastbird.shard(data / "train_audio", out=work / "shards")
         self.noise_shards = fastbird.shard(noise, unlabelled=True, out=work / "noise")
@@ -142,34 +141,30 @@ class Suite:
         return folder
 
     def noisy_student(self, seeds: Iterable[int] = range(3)):
-        """Taught by `quick`; and with an embedder by a probe too, whose pseudo-labels are right more often."""
         labelled, unlabelled, test = (self.made_up / name for name in ("labelled-shards", "unlabelled-shards", "test"))
         for seed in seeds:
             train = partial(self.train, data=labelled, seed=seed)
-            teachers = {"quick": train("quick", out=self.work / f"teacher-{seed}")}
-            if self.embedder:
-                teachers["probe"] = train("probe", embedder=self.embedder, out=self.work / f"probe-{seed}")
-            yield f"quick, seed {seed}", tested(self.data, teachers["quick"], test)
-            for name, teacher in teachers.items():
-                tables = self.work / f"pseudo-{name}-{seed}"
-                pseudo_labels = fastbird.annotate(unlabelled, model=teacher, out=tables).read()
-                student = train("noisy-student", unlabelled=unlabelled, tables=tables, out=f"{tables}-student")
-                yield f"taught by {name}, seed {seed}", tested(self.data, student, test) | quality_of(pseudo_labels)
+            teacher = train("quick", out=self.work / f"teacher-{seed}")
+            tables = self.work / f"pseudo-{seed}"
+            pseudo_labels = fastbird.annotate(unlabelled, model=teacher, out=tables).read()
+            yield f"quick, seed {seed}", tested(self.data, teacher, test) | quality_of(pseudo_labels)
+            starts = {"ImageNet": {}, "teacher": {"init": teacher, "overrides": {"update.lr": 1.5e-3}}}
+            for name, start in starts.items():
+                out = self.work / f"from-{name}-{seed}"
+                student = train("noisy-student", unlabelled=unlabelled, tables=tables, out=out, **start)
+                yield f"noisy-student from {name}, seed {seed}", tested(self.data, student, test)
 
 
 def main() -> None:
     parser = command_line(__doc__, PARTS, "accuracy.json")
     parser.add_argument("--noise", type=Path, required=True, help="Ogg files without birds")
     parser.add_argument("--soundscapes", type=Path, required=True, help="field recordings without labels")
-    parser.add_argument("--embedder", type=Path, help="BirdNET's file, for a better teacher in noisy_student")
     parser.add_argument("--keep", type=Path, help="a folder for the runs, which are reused")
     arguments = parser.parse_args()
     results = Results(arguments.out)
     results.record("machine", machine())
     with tempfile.TemporaryDirectory() as work:
-        suite = Suite(
-            arguments.data, arguments.noise, arguments.soundscapes, arguments.keep or Path(work), arguments.embedder
-        )
+        suite = Suite(arguments.data, arguments.noise, arguments.soundscapes, arguments.keep or Path(work))
         for part in arguments.parts:
             found = {}
             for name, figures in getattr(suite, part)():

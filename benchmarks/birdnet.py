@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 import fastbird
 from benchmarks.accuracy import metrics_of, on_noise, tested
@@ -23,7 +22,11 @@ from fastbird.files.scores import scores_frame
 from fastbird.models.opening import open_scorer
 
 PARTS = ("probe", "speed", "agreement", "distillation")
-_TIMED_FILES = 24
+DISTILLING = {
+    "BirdNET's scores": ("scores", False),
+    "BirdNET's embeddings": ("embeddings", False),
+    "a probe's scores": ("scores", True),
+}
 
 
 def plain_probe(model: Path, data: Path) -> dict[str, float]:
@@ -78,37 +81,51 @@ class Suite:
         self.results.record("probe", found)
 
     def speed(self) -> None:
-        files = self.files[:_TIMED_FILES]
+        files = self.files
         contenders = {
             "fastbird": partial(our_speed, self.model, files),
             "LiteRT, an interpreter for each core": partial(litert_speed, self.model, files, host.cores()),
             "LiteRT, one interpreter on all cores": partial(litert_speed, self.model, files, 1),
         }
-        self.results.compare("speed", "windows/s", contenders, rounds=4)
+        self.results.compare("speed", "windows/s", contenders, rounds=3)
 
     def agreement(self) -> None:
         from benchmarks.peers.litert import Birdnet
 
         ours = fastbird.predict(self.files, self.model).scores
         theirs = np.concatenate(Birdnet(self.model, host.cores())(self.files))
-        difference = np.abs(ours.drop("file", "start", "end").to_numpy() - theirs).max()
-        self.results.record("agreement", {"windows": len(theirs), "largest_difference": float(difference)})
+        differences = np.abs(ours.drop("file", "start", "end").to_numpy() - theirs).max(axis=1)
+        # Digital silence leaves only rounding in the spectrogram, which BirdNET's compression makes audible.
+        louder = np.concatenate(Birdnet(self.model, host.cores(), gain=1.0001)(self.files))
+        from_itself = np.abs(louder - theirs).max(axis=1)
+        is_whole = (ours["end"] - ours["start"] > 2.999).to_numpy()
+        found = {
+            name: {
+                "windows": int(rows.sum()),
+                "largest_difference": float(differences[rows].max()),
+                "over_0.001": int((differences[rows] > 1e-3).sum()),
+                "LiteRT_from_itself_at_a_gain_of_1.0001": float(from_itself[rows].max()),
+            }
+            for name, rows in {"whole": is_whole, "filled with silence": ~is_whole}.items()
+        }
+        self.results.record("agreement", found)
 
     def distillation(self) -> None:
         """`quick`, from each kind of side table."""
-        found = {}
-        for name, recipe, table, model in (
-            ("BirdNET's scores", "outside-scores", "scores", self.model),
-            ("BirdNET's embeddings", "outside-embeddings", "embeddings", self.model),
-            ("a probe's scores", "outside-scores", "scores", self.work / "probe-0"),
-        ):
-            tables = self.work / f"{table}-of-{model.stem}"
-            if not tables.exists():
-                fastbird.annotate(self.shards, model=model, table=table, out=tables)
-            train = partial(fastbird.train, self.shards, recipe=recipe, tables=tables, fold=None)
-            figures = [tested(self.data, train(seed=seed, out=f"{tables}-{seed}")) for seed in range(2)]
-            found[name] = pl.DataFrame(figures).to_dict(as_series=False)
+        found: dict[str, list[dict[str, float]]] = {}
+        for seed in range(2):
+            for way in DISTILLING:
+                found.setdefault(way, []).append(tested(self.data, self.distilled(way, seed)))
             self.results.record("distillation", found)
+
+    def distilled(self, way: str, seed: int) -> "fastbird.Run":
+        table, is_of_probe = DISTILLING[way]
+        model = self.work / "probe-0" if is_of_probe else self.model
+        tables = self.work / f"{table}-of-{model.stem}"
+        if not tables.exists():
+            fastbird.annotate(self.shards, model=model, table=table, out=tables)
+        options = {"tables": tables, "fold": None, "seed": seed, "out": f"{tables}-{seed}"}
+        return fastbird.train(self.shards, recipe=f"outside-{table}", **options)
 
 
 def main() -> None:

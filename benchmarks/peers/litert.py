@@ -19,7 +19,8 @@ WINDOW = 3 * RATE
 class Birdnet:
     """XNNPACK, with the cores split among `interpreters` that each take whole files."""
 
-    def __init__(self, path: Path, interpreters: int, embeddings: bool = False) -> None:
+    def __init__(self, path: Path, interpreters: int, embeddings: bool = False, gain: float = 1.0) -> None:
+        self._gain = gain
         self._path = path
         self._embeddings = embeddings
         self._threads = host.cores() // interpreters
@@ -39,7 +40,7 @@ class Birdnet:
         interpreter = self._local.interpreter
         wanted = interpreter.get_output_details()[0]["index"] - self._embeddings
         samples, rate = soundfile.read(file, dtype="float32")
-        samples = soxr.resample(samples, rate, RATE)
+        samples = soxr.resample(samples, rate, RATE) * self._gain
         found = []
         for window in np.pad(samples, (0, -len(samples) % WINDOW)).reshape(-1, 1, WINDOW):
             interpreter.set_tensor(0, window)

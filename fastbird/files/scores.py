@@ -28,7 +28,8 @@ def scores_frame(
     rows: Sequence[tuple[str, float, float]], probabilities: np.ndarray, classes: Sequence[str]
 ) -> pl.DataFrame:
     """A scores table. `rows` are (file, start, end), and `probabilities` is [rows, classes]."""
-    values = pl.from_numpy(probabilities.astype(np.float32, copy=False), schema=list(classes), orient="row")
+    # With thousands of classes, this takes a quarter of the time of `from_numpy`.
+    values = pl.Series(probabilities.astype(np.float32, copy=False)).arr.to_struct(list(classes)).struct.unnest()
     return keys_frame(rows).hstack(values)
 
 

@@ -64,7 +64,10 @@ def _spectrogram(fft: Any) -> Any:
     cosines = np.fft.rfft(np.eye(len(window))).real  # [samples, bins]
     kernel = _constant(mel)[::-1] @ cosines.T * window  # [mels, samples]
     waveform = ops.reshape(grouped.input_value(0), [1, 1, -1], False)
-    bands = ops.convolution(waveform, kernel[:, None].astype(np.float32), [hop], [0], [0], [1])
+    # BirdNET's scaling turns silence into an offset, whose rounding in a long sum would be heard as sound.
+    offset = ops.reduce_mean(waveform, [2], True)
+    bands = ops.convolution(ops.subtract(waveform, offset), kernel[:, None].astype(np.float32), [hop], [0], [0], [1])
+    bands = ops.add(bands, ops.multiply(offset, kernel.sum(axis=1)[None, :, None].astype(np.float32)))
     compressed = ops.power(ops.multiply(bands, bands), _constant(_after(mel, "Power")))
     return ops.reshape(compressed, [1, 1, len(kernel), frames], False)
 

@@ -62,7 +62,7 @@ class Predictor:
         With `species`, only their probabilities are kept.
         """
         self.scorer = scorer
-        self.classes = chosen_species(species, merged(scorer.classes))
+        self.classes = list(scorer.classes) if species is None else chosen_species(species, merged(scorer.classes))
         self._columns = np.flatnonzero(np.isin(scorer.classes, self.classes))
         self._keep = keep
         self._steps = () if raw else scorer.postprocess
