@@ -3,11 +3,13 @@
 import io
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import tomllib
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from fastbird.cli import main
 from tests.helpers import ROOT, TINY, TINY_FLAGS, python
@@ -40,8 +42,9 @@ def carry_out(shrink, program, *arguments):
     if program == "fastbird":
         return main(shrink(arguments) if arguments[0] in ("train", "profile") else arguments)
     if program == "python":
-        usage = python("-m", arguments[1], "--help", TRITON_INTERPRET="0")
-        return any(word not in usage for word in arguments if word.startswith("--"))
+        with patch("sys.argv", ["", "--help"]), redirect_stdout(io.StringIO()) as usage, suppress(SystemExit):
+            runpy.run_module(arguments[1], run_name="__main__")
+        return any(word not in usage.getvalue() for word in arguments if word.startswith("--"))
     if program == "pip":
         extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
         return not set(re.findall(r"[\[,](\w+)", arguments[-1])) <= set(extras)

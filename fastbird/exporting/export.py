@@ -73,7 +73,8 @@ def export(
             _finish(model, members, audio, int8, kaggle, checks)
         elif finished.request != request:
             raise FastbirdError(
-                f"{folder} holds a model of another run, options or version. Delete it, or choose another --out."
+                f"{folder} holds a model of another run or release, or other options. "
+                "Delete it, or choose another --out."
             )
         else:
             log.info("%s is up to date", folder)

@@ -53,7 +53,8 @@ def test_the_page_goes_from_read_only_input_to_a_submission(monkeypatch):
     options = {"unlabelled": "shards/soundscapes", "tables": "pseudo0", "validate": "shards/labelled"}
     job = job_of("shards/focal", recipe="noisy-student-large", **options)
     drawn = job.sources.pool.index["file"].gather(job.plan.soundscapes.at(np.arange(20))[0])
-    assert len(job.validation) == 3 and set(drawn.str.slice(13, 4)) == {"0003", "0004"}
+    assert job.leaked == 3  # the teachers trained on them
+    assert set(drawn.str.slice(13, 4)) == {"0003", "0004"}
     submission, sample = pl.read_csv("submission.csv"), pl.read_csv(DATA / "sample_submission.csv")
     assert submission.columns == sample.columns and submission["row_id"].equals(sample["row_id"])
     assert submission["riser"].n_unique() == 4

@@ -62,8 +62,8 @@ def results(network, spectrograms, dtype, fused):
     [
         ("rexnet150", torch.float32),
         ("rexnet150", HALF_PRECISIONS[0]),
-        ("efficientnet_b2", torch.float16),
-        ("timm/efficientnet_b0", HALF_PRECISIONS[0]),
+        ("timm/efficientnet_b0", torch.float16),
+        pytest.param("efficientnet_b2", HALF_PRECISIONS[0], marks=pytest.mark.gpu),  # slow under the interpreter
     ],
 )
 def test_is_as_near_to_float64_as_the_plain_pass(arch, dtype, monkeypatch):
