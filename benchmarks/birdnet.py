@@ -112,20 +112,15 @@ class Suite:
 
     def distillation(self) -> None:
         """`quick`, from each kind of side table."""
-        found: dict[str, list[dict[str, float]]] = {}
-        for seed in range(2):
-            for way in DISTILLING:
-                found.setdefault(way, []).append(tested(self.data, self.distilled(way, seed)))
-            self.results.record("distillation", found)
+        self.results.record("distillation", {way: tested(self.data, self.distilled(way)) for way in DISTILLING})
 
-    def distilled(self, way: str, seed: int) -> "fastbird.Run":
+    def distilled(self, way: str) -> "fastbird.Run":
         table, is_of_probe = DISTILLING[way]
         model = self.work / "probe-0" if is_of_probe else self.model
         tables = self.work / f"{table}-of-{model.stem}"
         if not tables.exists():
             fastbird.annotate(self.shards, model=model, table=table, out=tables)
-        options = {"tables": tables, "fold": None, "seed": seed, "out": f"{tables}-{seed}"}
-        return fastbird.train(self.shards, recipe=f"outside-{table}", **options)
+        return fastbird.train(self.shards, recipe=f"outside-{table}", tables=tables, fold=None, out=f"{tables}-0")
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from benchmarks.corpus import build_corpus, write_soundscapes
 from benchmarks.harness import Results, command_line, machine
 
 PARTS = ("accuracy", "speed")
-TRIALS = 3
+TRIALS = ((0, 1, 2, 3, 4), (5, 6, 7, 8, 9), (10, 1, 7, 3, 9))  # their members' seeds, which choose the front ends
 FRONT_ENDS = (
     {},
     {"n_fft": 1024, "hop": 640, "n_mels": 64},
@@ -41,7 +41,7 @@ class Suite:
         return self.train(overrides=overrides, seed=seed, out=self.work / f"member-{seed}")
 
     def members(self, trial: int) -> list["fastbird.Run"]:
-        return [self.member(trial * len(FRONT_ENDS) + place) for place in range(len(FRONT_ENDS))]
+        return [self.member(seed) for seed in TRIALS[trial]]
 
     def ensemble(self, trial: int) -> "fastbird.Model":
         return fastbird.export(self.members(trial), out=self.work / f"ensemble-{trial}")
@@ -52,7 +52,7 @@ class Suite:
 
     def accuracy(self) -> None:
         found = {}
-        for trial in range(TRIALS):
+        for trial in range(len(TRIALS)):
             members = pl.DataFrame([tested(self.data, run) for run in self.members(trial)])
             found[f"trial {trial}"] = {
                 "members": members.to_dict(as_series=False),
@@ -65,11 +65,10 @@ class Suite:
         """The first trial's models, from Ogg files to scores."""
         with tempfile.TemporaryDirectory() as scratch:
             corpus = build_corpus(self.shards, Path(scratch), len(self.shards), oggs=self.data / "train_audio")
-            folder = write_soundscapes(corpus, Path(scratch, "soundscapes"), files=12, seconds=60)
+            folder = write_soundscapes(corpus, Path(scratch, "soundscapes"), files=8, seconds=60)
             models = {
                 "the student": fastbird.export(self.student(0), out=self.work / "student-model"),
                 "the ensemble": self.ensemble(0),
-                "the ensemble in gated INT8": fastbird.export(self.members(0), int8=True, out=self.work / "int8"),
             }
             contenders = {
                 name: partial(predicting.fastbird_prediction, model.path, folder) for name, model in models.items()
